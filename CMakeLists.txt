@@ -1,0 +1,65 @@
+cmake_minimum_required(VERSION 3.18)
+project(shimmer VERSION 0.1.0 LANGUAGES C)
+
+option(SHIMMER_TESTS "Build the unit tests and benchmarks" OFF)
+option(SHIMMER_WERROR "Treat warnings as errors" OFF)
+set(SHIMMER_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
+endif()
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_C_STANDARD_REQUIRED ON)
+set(CMAKE_C_FLAGS_RELEASE "-O2 -g")
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/bin)
+
+# Logits must not depend on the compiler's choice to fuse a multiply with an add.
+add_compile_options(-ffp-contract=off -fno-math-errno
+  -Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvla -Wformat-security)
+add_compile_definitions(_GNU_SOURCE _FILE_OFFSET_BITS=64 SHIMMER_VERSION="${PROJECT_VERSION}")
+if(SHIMMER_WERROR)
+  add_compile_options(-Werror)
+endif()
+if(SHIMMER_SANITIZE)
+  add_compile_options(-O1 -fsanitize=${SHIMMER_SANITIZE} -fno-sanitize-recover=all
+    -fno-omit-frame-pointer)
+  add_link_options(-fsanitize=${SHIMMER_SANITIZE})
+endif()
+add_link_options(LINKER:--as-needed)
+include_directories(${PROJECT_SOURCE_DIR})
+
+find_package(Threads REQUIRED)
+find_package(PkgConfig REQUIRED)
+foreach(package json-c libxxhash libpcre2-8 libutf8proc libzmq libprotobuf-c liburing libcurl
+    libcrypto libedit)
+  pkg_check_modules(${package} REQUIRED IMPORTED_TARGET ${package})
+endforeach()
+
+# A library of every C file under a folder, but for its main.c.
+function(folder_library folder)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*.c)
+  list(FILTER sources EXCLUDE REGEX "/main\\.c$")
+  # An instruction set's files get its flags; the program chooses among them at run time.
+  set(avx2 ${sources})
+  list(FILTER avx2 INCLUDE REGEX "_avx2\\.c$")
+  if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+    set_source_files_properties(${avx2} PROPERTIES COMPILE_OPTIONS "-mavx2;-mfma;-mf16c")
+  else()
+    list(FILTER sources EXCLUDE REGEX "_avx2\\.c$")
+  endif()
+  add_library(${folder} STATIC ${sources})
+  target_link_libraries(${folder} PUBLIC ${ARGN})
+endfunction()
+
+folder_library(engine PkgConfig::json-c PkgConfig::libxxhash PkgConfig::libpcre2-8
+  PkgConfig::libutf8proc Threads::Threads m)
+folder_library(coordinator engine PkgConfig::libcurl PkgConfig::libcrypto PkgConfig::libedit)
+
+add_executable(shimmer coordinator/cli/main.c)
+target_link_libraries(shimmer PRIVATE coordinator)
+
+if(SHIMMER_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

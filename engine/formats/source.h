@@ -1,0 +1,33 @@
+/* Where a checkpoint's files are read from: a folder, or a server that answers byte ranges.
+ * One thread uses a source at a time. */
+#pragma once
+
+#include "engine/base/buffer.h"
+
+#include <stdint.h>
+
+struct source_file {
+    char *name; /* relative to the checkpoint's top */
+    uint64_t size;
+    char *content_id; /* a hash of the content if the source knows one, else NULL */
+};
+
+/* An implementation embeds this as its first member. */
+struct source {
+    const char *location; /* for messages: a folder's path, or hf://org/repo */
+    bool is_folder;       /* if so, location/name is a path that can be opened */
+    size_t n_files;
+    const struct source_file *files; /* those at the top, sorted by name */
+    /* Reads exactly `size` bytes of one of `files`. */
+    bool (*read)(struct source *source, const struct source_file *file, uint64_t offset,
+                 void *bytes, size_t size, struct error *err);
+    void (*close)(struct source *source);
+};
+
+struct source *source_open_folder(const char *folder, struct error *err);
+void source_close(struct source *source);
+/* NULL if there is no such file. */
+const struct source_file *source_find(const struct source *source, const char *name);
+/* Appends a whole file of at most `limit` bytes to `out`. */
+bool source_load(struct source *source, const char *name, size_t limit, struct buffer *out,
+                 struct error *err);

@@ -1,0 +1,23 @@
+#include "engine/text/prompt.h"
+
+#include <string.h>
+
+void prompt_append(struct prompt *prompt, const char *text, size_t size, bool literal)
+{
+    buffer_append(&prompt->text, text, size);
+    char *marks = buffer_extend(&prompt->literal, size);
+    if (marks)
+        memset(marks, literal, size);
+}
+
+bool prompt_check(const struct prompt *prompt, struct error *err)
+{
+    return buffer_check(&prompt->text, "the prompt", err) &&
+           buffer_check(&prompt->literal, "the prompt", err);
+}
+
+void prompt_free(struct prompt *prompt)
+{
+    buffer_free(&prompt->text);
+    buffer_free(&prompt->literal);
+}
