@@ -1,0 +1,34 @@
+"""Asks transformers, in f32, what a checkpoint should compute."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from transformers import AutoModelForCausalLM
+
+
+def load(folder: Path) -> Any:
+    return AutoModelForCausalLM.from_pretrained(
+        folder, dtype=torch.float32, attn_implementation="eager", experts_implementation="eager"
+    )
+
+
+@torch.no_grad()
+def decode_greedily(model: Any, prompt: list[int], count: int) -> tuple[list[int], np.ndarray]:
+    """The greedy tokens, and a row of logits after every token but the last of them."""
+    greedy: list[int] = []
+    rows = []
+    pending, cache = prompt, None
+    while len(greedy) < count:
+        output = model(torch.tensor([pending]), past_key_values=cache, use_cache=True)
+        rows.append(output.logits[0].numpy())
+        pending, cache = [int(rows[-1][-1].argmax())], output.past_key_values
+        greedy += pending
+    return greedy, np.concatenate(rows)
+
+
+def margin(scores: np.ndarray, rank: int) -> float:
+    """The smallest gap, over the rows, between the `rank` best scores and the next."""
+    ordered = -np.sort(-scores, axis=-1)
+    return float((ordered[:, rank - 1] - ordered[:, rank]).min())
