@@ -24,7 +24,7 @@ struct source {
     void (*close)(struct source *source);
 };
 
-struct source *source_open_folder(const char *folder, struct error *err);
+struct source *source_open_folder(const char *location, struct error *err);
 void source_close(struct source *source);
 /* NULL if there is no such file. */
 const struct source_file *source_find(const struct source *source, const char *name);

@@ -1,0 +1,21 @@
+/* How much memory there is, and large allocations. */
+#pragma once
+
+#include <stddef.h>
+#include <stdint.h>
+
+/* What this process can still take without paging or being killed: the least of the machine's
+ * available memory and the headroom of each cgroup above it. */
+uint64_t memory_available(void);
+/* The part of `available` to plan on. The rest is left to the kernel and to other programs, since
+ * a cache that makes the machine page is far slower than none. */
+uint64_t memory_usable(uint64_t available);
+
+/* Zeroed, page-aligned memory that takes no room until it is touched. NULL if there is none.
+ * Children do not inherit it, so it is safe as the target of a direct read. */
+void *pages_new(size_t size);
+/* Keeps the pages that both sizes share. On failure the old ones are freed. */
+void *pages_resize(void *pages, size_t size, size_t new_size);
+/* For memory that will be filled whole: huge pages make it faster to stream through. */
+void pages_prefer_huge(void *pages, size_t size);
+void pages_free(void *pages, size_t size);

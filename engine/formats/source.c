@@ -1,0 +1,128 @@
+#include "engine/formats/source.h"
+
+#include "engine/base/arena.h"
+#include "engine/base/file.h"
+#include "engine/base/units.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+struct folder_source {
+    struct source source;
+    struct arena arena;
+    const struct source_file *open_file; /* the last one read, which `fd` is open on */
+    int fd;
+};
+
+static void folder_close(struct source *source)
+{
+    struct folder_source *folder = (struct folder_source *)source;
+    if (folder->open_file)
+        close(folder->fd);
+    arena_free(&folder->arena);
+    free(folder);
+}
+
+static bool folder_read(struct source *source, const struct source_file *file, uint64_t offset,
+                        void *bytes, size_t size, struct error *err)
+{
+    struct folder_source *folder = (struct folder_source *)source;
+    struct path path;
+    if (!path_format(&path, err, "%s/%s", source->location, file->name))
+        return false;
+    if (folder->open_file != file) {
+        uint64_t file_size;
+        int fd = file_open(path.text, &file_size, err);
+        if (fd < 0)
+            return false;
+        if (folder->open_file)
+            close(folder->fd);
+        folder->open_file = file;
+        folder->fd = fd;
+        /* Callers ask for all that they want at once; reading ahead would fetch other tensors. */
+        posix_fadvise(fd, 0, 0, POSIX_FADV_RANDOM);
+    }
+    return file_read_at(folder->fd, path.text, offset, bytes, size, err);
+}
+
+static int compare_entries(const struct dirent **a, const struct dirent **b)
+{
+    return strcmp((*a)->d_name, (*b)->d_name);
+}
+
+static bool list_files(struct folder_source *folder, const char *location, struct error *err)
+{
+    struct dirent **entries;
+    int count = scandir(location, &entries, NULL, compare_entries);
+    if (count < 0)
+        return error_errno(err, errno, "cannot list the folder %s", location);
+    struct source_file *files = arena_alloc(&folder->arena, (size_t)count, sizeof *files);
+    for (int i = 0; i < count; i++) {
+        struct path path;
+        struct stat status;
+        if (files && path_format(&path, err, "%s/%s", location, entries[i]->d_name) &&
+            stat(path.text, &status) == 0 && S_ISREG(status.st_mode))
+            files[folder->source.n_files++] = (struct source_file){
+                .name = arena_copy_text(&folder->arena, entries[i]->d_name),
+                .size = (uint64_t)status.st_size,
+            };
+        free(entries[i]);
+    }
+    free(entries);
+    folder->source.files = files;
+    folder->source.location = arena_copy_text(&folder->arena, location);
+    return !folder->arena.failed || error_no_memory(err, "a folder's listing");
+}
+
+struct source *source_open_folder(const char *location, struct error *err)
+{
+    struct folder_source *folder = calloc(1, sizeof *folder);
+    if (!folder) {
+        error_no_memory(err, "a folder's listing");
+        return NULL;
+    }
+    folder->source = (struct source){.is_folder = true, .read = folder_read, .close = folder_close};
+    if (!list_files(folder, location, err)) {
+        folder_close(&folder->source);
+        return NULL;
+    }
+    return &folder->source;
+}
+
+void source_close(struct source *source)
+{
+    if (source)
+        source->close(source);
+}
+
+static int compare_name(const void *name, const void *file)
+{
+    return strcmp(name, ((const struct source_file *)file)->name);
+}
+
+const struct source_file *source_find(const struct source *source, const char *name)
+{
+    if (source->n_files == 0)
+        return NULL;
+    return bsearch(name, source->files, source->n_files, sizeof *source->files, compare_name);
+}
+
+bool source_load(struct source *source, const char *name, size_t limit, struct buffer *out,
+                 struct error *err)
+{
+    const struct source_file *file = source_find(source, name);
+    if (!file)
+        return error_set(err, ERROR_NOT_FOUND, "%s/%s is missing", source->location, name);
+    if (file->size > limit)
+        return error_set(err, ERROR_INVALID, "%s/%s is larger than the limit of %s",
+                         source->location, name, size_text(limit).text);
+    void *bytes = buffer_extend(out, file->size);
+    if (!bytes)
+        return error_no_memory(err, name);
+    return file->size == 0 || source->read(source, file, 0, bytes, file->size, err);
+}
