@@ -15,6 +15,8 @@ typedef void pool_task(void *context, size_t index, size_t thread);
 /* The physical cores that this process may use, given its affinity and its cgroup's quota. */
 size_t pool_default_size(void);
 
+/* With `n_threads` 0 the pool has its default size. Every thread, the caller included, is put in
+ * the default floating-point mode: round to nearest, and denormals kept. */
 struct pool *pool_new(size_t n_threads, struct error *err);
 void pool_free(struct pool *pool);
 size_t pool_size(const struct pool *pool);

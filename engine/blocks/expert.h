@@ -3,9 +3,7 @@
 #pragma once
 
 #include "engine/kernels/compute.h"
-
-#define FIXED_FRACTION_BITS 28 /* a term is rounded to a multiple of 2^-28, ties to even */
-#define FIXED_LIMIT_BITS 22    /* a term above 2^22 in size, or not finite, is an error */
+#include "engine/kernels/constants.h"
 
 enum {
     EXPERT_GATE,

@@ -1,0 +1,266 @@
+#include "engine/base/pool.h"
+
+#include "engine/base/cgroup.h"
+#include "engine/base/common.h"
+
+#include <fenv.h>
+#include <linux/futex.h>
+#include <pthread.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdalign.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+/* Longer than the serial work between two products of a layer, and about what it costs to put a
+ * thread to sleep and wake it again in a virtual machine. */
+#define SPIN_S 60e-6
+#define CACHE_LINE 64
+
+struct member {
+    struct pool *pool;
+    size_t index;
+    pthread_t thread;
+};
+
+/* A run is a number of tickets. A thread reads the run's description only after it has taken one,
+ * and the run cannot end before that ticket's task has. So the owner waits for tasks and never
+ * for threads, and a thread that wakes late simply joins whichever run is under way. */
+struct pool {
+    alignas(CACHE_LINE) atomic_ptrdiff_t tickets; /* none are left at or below zero */
+    pool_task *task;
+    void *context;
+    size_t count;
+    atomic_bool resting, stopping;
+
+    alignas(CACHE_LINE) atomic_size_t unfinished;
+    atomic_uint owner_asleep; /* a futex */
+
+    alignas(CACHE_LINE) atomic_uint alarm; /* a futex: changes to wake the members */
+    atomic_uint n_asleep;
+    size_t size;
+    struct member members[POOL_MAX_THREADS]; /* the first is the owner, and is unused */
+};
+
+static void futex_wait(atomic_uint *word, unsigned expected)
+{
+    syscall(SYS_futex, word, FUTEX_WAIT_PRIVATE, expected, NULL, NULL, 0);
+}
+
+static void futex_wake(atomic_uint *word, size_t n_threads)
+{
+    syscall(SYS_futex, word, FUTEX_WAKE_PRIVATE, (int)n_threads, NULL, NULL, 0);
+}
+
+/* One turn of a spin loop. False once it has lasted long enough. Start with a deadline of 0. */
+static bool spin(double *deadline_s)
+{
+#if defined(__x86_64__)
+    __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    __asm__ volatile("yield");
+#endif
+    double now_s = clock_now_s();
+    if (*deadline_s == 0)
+        *deadline_s = now_s + SPIN_S;
+    return now_s < *deadline_s;
+}
+
+static void work(struct pool *pool, size_t thread)
+{
+    size_t n_done = 0;
+    ptrdiff_t ticket;
+    while ((ticket = atomic_fetch_sub(&pool->tickets, 1)) > 0) {
+        pool->task(pool->context, pool->count - (size_t)ticket, thread);
+        n_done++;
+    }
+    if (n_done && atomic_fetch_sub(&pool->unfinished, n_done) == n_done &&
+        atomic_exchange(&pool->owner_asleep, 0))
+        futex_wake(&pool->owner_asleep, 1);
+}
+
+static bool has_news(struct pool *pool)
+{
+    return atomic_load(&pool->tickets) > 0 || atomic_load(&pool->stopping);
+}
+
+static void await_news(struct pool *pool)
+{
+    double deadline_s = 0;
+    while (!has_news(pool)) {
+        if (!atomic_load(&pool->resting) && spin(&deadline_s))
+            continue;
+        unsigned alarm = atomic_load(&pool->alarm);
+        atomic_fetch_add(&pool->n_asleep, 1);
+        if (!has_news(pool))
+            futex_wait(&pool->alarm, alarm);
+        atomic_fetch_sub(&pool->n_asleep, 1);
+        deadline_s = 0;
+    }
+}
+
+static void wake_members(struct pool *pool, size_t n_wanted)
+{
+    if (atomic_load(&pool->n_asleep) == 0)
+        return;
+    atomic_fetch_add(&pool->alarm, 1);
+    futex_wake(&pool->alarm, min_size(n_wanted, POOL_MAX_THREADS));
+}
+
+static void *member_main(void *argument)
+{
+    struct member *member = argument;
+    struct pool *pool = member->pool;
+    fesetenv(FE_DFL_ENV);
+    for (await_news(pool); !atomic_load(&pool->stopping); await_news(pool))
+        work(pool, member->index);
+    return NULL;
+}
+
+/* Returns 0 or an errno value. Threads inherit the signal mask, and signals are for the owner. */
+static int start_members(struct pool *pool, size_t n_threads)
+{
+    sigset_t all, before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    int code = 0;
+    while (pool->size < n_threads && code == 0) {
+        struct member *member = &pool->members[pool->size];
+        *member = (struct member){.pool = pool, .index = pool->size};
+        code = pthread_create(&member->thread, NULL, member_main, member);
+        if (code == 0)
+            pool->size++;
+    }
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    return code;
+}
+
+struct pool *pool_new(size_t n_threads, struct error *err)
+{
+    if (n_threads > POOL_MAX_THREADS) {
+        error_format(err, ERROR_USAGE, "%zu threads are too many; use at most %d", n_threads,
+                     POOL_MAX_THREADS);
+        return NULL;
+    }
+    if (n_threads == 0)
+        n_threads = pool_default_size();
+    struct pool *pool = aligned_alloc(alignof(struct pool), sizeof *pool);
+    if (!pool) {
+        error_format(err, ERROR_NO_MEMORY, "out of memory for a thread pool");
+        return NULL;
+    }
+    memset(pool, 0, sizeof *pool);
+    pool->size = 1;
+    fesetenv(FE_DFL_ENV);
+    int code = start_members(pool, n_threads);
+    if (code != 0) {
+        error_format_errno(err, code, "cannot start %zu threads (try a lower --threads)",
+                           n_threads);
+        pool_free(pool);
+        return NULL;
+    }
+    return pool;
+}
+
+void pool_free(struct pool *pool)
+{
+    if (!pool)
+        return;
+    atomic_store(&pool->stopping, true);
+    wake_members(pool, pool->size);
+    for (size_t i = 1; i < pool->size; i++)
+        pthread_join(pool->members[i].thread, NULL);
+    free(pool);
+}
+
+size_t pool_size(const struct pool *pool)
+{
+    return pool->size;
+}
+
+static void await_tasks(struct pool *pool)
+{
+    double deadline_s = 0;
+    while (atomic_load(&pool->unfinished) > 0) {
+        if (spin(&deadline_s))
+            continue;
+        atomic_store(&pool->owner_asleep, 1);
+        if (atomic_load(&pool->unfinished) > 0)
+            futex_wait(&pool->owner_asleep, 1);
+        atomic_store(&pool->owner_asleep, 0);
+    }
+}
+
+void pool_run(struct pool *pool, size_t count, pool_task *task, void *context)
+{
+    if (count <= 1 || pool->size == 1) {
+        for (size_t i = 0; i < count; i++)
+            task(context, i, 0);
+        return;
+    }
+    pool->task = task;
+    pool->context = context;
+    pool->count = count;
+    atomic_store(&pool->resting, false);
+    atomic_store(&pool->unfinished, count);
+    atomic_store(&pool->tickets, (ptrdiff_t)count);
+    wake_members(pool, count - 1);
+    work(pool, 0);
+    await_tasks(pool);
+}
+
+void pool_rest(struct pool *pool)
+{
+    atomic_store(&pool->resting, true);
+}
+
+/* The lowest-numbered CPU on the same physical core, which serves as the core's name. */
+static size_t core_of(size_t cpu)
+{
+    char folder[64];
+    uint64_t first[2];
+    snprintf(folder, sizeof folder, "/sys/devices/system/cpu/cpu%zu/topology", cpu);
+    bool known = cgroup_read(folder, "thread_siblings_list", NULL, first);
+    return known && first[0] < CPU_SETSIZE ? (size_t)first[0] : cpu;
+}
+
+static size_t count_cores(void)
+{
+    cpu_set_t allowed, cores;
+    if (sched_getaffinity(0, sizeof allowed, &allowed) != 0) {
+        long online = sysconf(_SC_NPROCESSORS_ONLN);
+        return online > 0 ? (size_t)online : 1;
+    }
+    CPU_ZERO(&cores);
+    for (size_t cpu = 0; cpu < CPU_SETSIZE; cpu++) {
+        if (CPU_ISSET(cpu, &allowed)) {
+            size_t core = core_of(cpu);
+            CPU_SET(core, &cores);
+        }
+    }
+    return (size_t)CPU_COUNT(&cores);
+}
+
+static void apply_quota(const char *folder, void *context)
+{
+    size_t *n_cores = context;
+    uint64_t quota[2] = {0}, period[2] = {0};
+    if (cgroup_read(folder, "cpu.max", NULL, quota))
+        period[0] = quota[1];
+    else if (!cgroup_read(folder, "cpu.cfs_quota_us", NULL, quota) ||
+             !cgroup_read(folder, "cpu.cfs_period_us", NULL, period))
+        return;
+    if (period[0] > 0)
+        *n_cores = min_size(*n_cores, divide_up(quota[0], period[0]));
+}
+
+size_t pool_default_size(void)
+{
+    size_t n_cores = count_cores();
+    cgroup_visit("cpu", apply_quota, &n_cores);
+    return min_size(max_size(n_cores, 1), POOL_MAX_THREADS);
+}

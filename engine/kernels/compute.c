@@ -1,0 +1,241 @@
+#include "engine/kernels/workspace.h"
+
+#include <assert.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* Enough tasks for each thread that the last to end keeps the others waiting only briefly. */
+#define TASKS_PER_THREAD 8
+#define MIN_TASK_ROWS 16
+#define MAX_TASK_ROWS 512
+/* Smaller batches are limited by memory, and gain nothing from aligned inputs. */
+#define MIN_ALIGNED_VECTORS 4
+#define STAGE_VECTORS 16
+
+bool work_area_reserve(struct work_area *area, size_t size, const char *what, struct error *err)
+{
+    if (size <= area->size)
+        return true;
+    void *bytes = NULL;
+    if (posix_memalign(&bytes, CACHE_LINE, size) != 0)
+        return error_no_memory(err, what);
+    free(area->bytes);
+    *area = (struct work_area){bytes, size};
+    return true;
+}
+
+static bool start(struct compute *compute, const char *isa, size_t n_threads, struct error *err)
+{
+    compute->isa = isa_find(isa, err);
+    if (!compute->isa)
+        return false;
+    compute->pool = pool_new(n_threads, err);
+    if (!compute->pool)
+        return false;
+    compute->scratch = aligned_alloc(alignof(struct multiply_scratch),
+                                     pool_size(compute->pool) * sizeof *compute->scratch);
+    return compute->scratch || error_no_memory(err, "the threads' scratch");
+}
+
+struct compute *compute_new(const char *isa, size_t n_threads, struct error *err)
+{
+    struct compute *compute = calloc(1, sizeof *compute);
+    if (!compute) {
+        error_format(err, ERROR_NO_MEMORY, "out of memory for the kernels");
+        return NULL;
+    }
+    if (!start(compute, isa, n_threads, err)) {
+        compute_free(compute);
+        return NULL;
+    }
+    return compute;
+}
+
+void compute_free(struct compute *compute)
+{
+    if (!compute)
+        return;
+    pool_free(compute->pool);
+    free(compute->scratch);
+    free(compute->inputs.bytes);
+    free(compute->work.bytes);
+    free(compute);
+}
+
+const char *compute_isa(const struct compute *compute)
+{
+    return compute->isa->name;
+}
+
+struct pool *compute_pool(const struct compute *compute)
+{
+    return compute->pool;
+}
+
+static size_t f32_bytes(size_t cols)
+{
+    return cols * sizeof(float);
+}
+
+static void f32_encode(const struct isa *isa, const float *values, size_t cols, void *out)
+{
+    isa->weights[WEIGHT_F32].encode(values, cols, out);
+}
+
+static const struct {
+    size_t (*bytes)(size_t cols);
+    void (*encode)(const struct isa *isa, const float *values, size_t cols, void *out);
+} input_formats[INPUT_FORM_COUNT] = {
+    [INPUT_F32] = {f32_bytes, f32_encode},
+};
+
+size_t input_bytes(enum input_form form, size_t cols)
+{
+    return input_formats[form].bytes(cols);
+}
+
+void input_encode(const struct compute *compute, enum input_form form, const float *values,
+                  size_t cols, void *out)
+{
+    input_formats[form].encode(compute->isa, values, cols, out);
+}
+
+enum input_form input_form_for(enum weight_type type, bool precise)
+{
+    return precise ? INPUT_F32 : weight_format(type)->input;
+}
+
+static size_t staged_stride(enum input_form form, size_t cols)
+{
+    return round_up(input_bytes(form, cols), CACHE_LINE);
+}
+
+bool compute_reserve(struct compute *compute, size_t n_vectors, size_t cols, struct error *err)
+{
+    /* No form is larger than f32. */
+    size_t size;
+    if (cols > SIZE_MAX / CACHE_LINE ||
+        __builtin_mul_overflow(n_vectors, staged_stride(INPUT_F32, cols), &size))
+        return error_no_memory(err, "a batch's inputs");
+    return work_area_reserve(&compute->inputs, size, "a batch's inputs", err);
+}
+
+/* The products of one call that take their inputs in one form. */
+struct pass {
+    struct compute *compute;
+    const struct product *products;
+    size_t n_products;
+    const float *x;
+    size_t n_vectors, cols;
+    bool precise;
+    enum input_form form;
+    const uint8_t *inputs;
+    size_t input_stride, task_rows;
+};
+
+static size_t rows_in_pass(const struct pass *pass, const struct product *product)
+{
+    bool belongs = input_form_for(product->weights->type, pass->precise) == pass->form;
+    return belongs ? product->weights->rows : 0;
+}
+
+static void stage_task(void *context, size_t index, size_t thread)
+{
+    (void)thread;
+    const struct pass *pass = context;
+    uint8_t *staged = pass->compute->inputs.bytes;
+    size_t end = min_size((index + 1) * STAGE_VECTORS, pass->n_vectors);
+    for (size_t v = index * STAGE_VECTORS; v < end; v++)
+        input_encode(pass->compute, pass->form, pass->x + v * pass->cols, pass->cols,
+                     staged + v * pass->input_stride);
+}
+
+/* f32 inputs serve as they are, but are worth a copy if their loads would straddle cache lines. */
+static void stage_inputs(struct pass *pass)
+{
+    struct work_area *area = &pass->compute->inputs;
+    size_t stride = staged_stride(pass->form, pass->cols);
+    bool fits = pass->n_vectors * stride <= area->size;
+    pass->inputs = (const uint8_t *)pass->x;
+    pass->input_stride = f32_bytes(pass->cols);
+    bool aligned = ((uintptr_t)pass->x | pass->input_stride) % f32_bytes(LANES) == 0;
+    if (pass->form == INPUT_F32 && (aligned || !fits || pass->n_vectors < MIN_ALIGNED_VECTORS))
+        return;
+    assert(fits);
+    pass->inputs = area->bytes;
+    pass->input_stride = stride;
+    pool_run(pass->compute->pool, divide_up(pass->n_vectors, STAGE_VECTORS), stage_task, pass);
+}
+
+static void product_task(void *context, size_t index, size_t thread)
+{
+    const struct pass *pass = context;
+    const struct product *product = pass->products;
+    size_t n_tasks;
+    while (index >= (n_tasks = divide_up(rows_in_pass(pass, product), pass->task_rows))) {
+        index -= n_tasks;
+        product++;
+    }
+    const struct matrix *weights = product->weights;
+    const void *inputs[BLOCK_VECTORS];
+    struct multiplication job = {
+        .weights = weights,
+        .row = index * pass->task_rows,
+        .n_rows = min_size(pass->task_rows, weights->rows - index * pass->task_rows),
+        .segment = weights->cols,
+        .form = pass->form,
+        .inputs = inputs,
+        .vector_stride = weights->rows,
+    };
+    size_t block = vectors_per_block(pass->n_vectors);
+    for (size_t first = 0; first < pass->n_vectors; first += block) {
+        job.n_vectors = min_size(block, pass->n_vectors - first);
+        job.out = product->out + first * weights->rows + job.row;
+        for (size_t v = 0; v < job.n_vectors; v++)
+            inputs[v] = pass->inputs + (first + v) * pass->input_stride;
+        multiply(pass->compute->isa, &job, &pass->compute->scratch[thread]);
+    }
+}
+
+static void run_pass(struct pass *pass)
+{
+    size_t n_rows = 0, n_tasks = 0;
+    for (size_t i = 0; i < pass->n_products; i++) {
+        assert(pass->products[i].weights->cols == pass->cols);
+        n_rows += rows_in_pass(pass, &pass->products[i]);
+    }
+    if (n_rows == 0)
+        return;
+    struct pool *pool = pass->compute->pool;
+    size_t share = divide_up(n_rows, pool_size(pool) * TASKS_PER_THREAD);
+    pass->task_rows = min_size(round_up(share, MIN_TASK_ROWS), MAX_TASK_ROWS);
+    for (size_t i = 0; i < pass->n_products; i++)
+        n_tasks += divide_up(rows_in_pass(pass, &pass->products[i]), pass->task_rows);
+    stage_inputs(pass);
+    pool_run(pool, n_tasks, product_task, pass);
+}
+
+void compute_products(struct compute *compute, const struct product *products, size_t n_products,
+                      const float *x, size_t n_vectors, bool precise)
+{
+    if (n_products == 0 || n_vectors == 0)
+        return;
+    for (int form = 0; form < INPUT_FORM_COUNT; form++)
+        run_pass(&(struct pass){
+            .compute = compute,
+            .products = products,
+            .n_products = n_products,
+            .x = x,
+            .n_vectors = n_vectors,
+            .cols = products[0].weights->cols,
+            .precise = precise,
+            .form = (enum input_form)form,
+        });
+}
+
+void compute_decode_row(const struct compute *compute, const struct matrix *matrix, size_t row,
+                        float *out)
+{
+    assert(row < matrix->rows);
+    compute->isa->weights[matrix->type].decode(matrix, row, 0, matrix->cols, out);
+}
