@@ -1,9 +1,82 @@
 #include "coordinator/cli/locate.h"
 
+#include "coordinator/hub/hub.h"
+
+#include <errno.h>
+#include <libgen.h>
+#include <string.h>
+#include <strings.h>
+
+#define HUB_PAGE "https://huggingface.co/"
+
+static bool has_suffix(const char *text, const char *suffix)
+{
+    size_t size = strlen(text), suffix_size = strlen(suffix);
+    return size >= suffix_size && strcasecmp(text + size - suffix_size, suffix) == 0;
+}
+
+static bool locate_beside(const char *file, struct path *folder, struct error *err)
+{
+    if (has_suffix(file, ".gguf"))
+        return error_set(err, ERROR_UNSUPPORTED,
+                         "%s: GGUF files are not supported yet; give a safetensors checkpoint",
+                         file);
+    if (!has_suffix(file, ".safetensors") && !has_suffix(file, "config.json") &&
+        !has_suffix(file, ".index.json"))
+        return error_set(err, ERROR_INVALID,
+                         "%s is not a model; give the folder that holds config.json", file);
+    struct path copy;
+    return path_format(&copy, err, "%s", file) &&
+           path_format(folder, err, "%s", dirname(copy.text));
+}
+
+static bool find_spread(const char *name, struct path *folder)
+{
+    struct path home;
+    struct error why_not;
+    return *name && !strchr(name, '/') && path_home(&home, &why_not) &&
+           path_format(folder, &why_not, "%s/models/%s", home.text, name) &&
+           path_is_folder(folder->text);
+}
+
+static bool explain_missing(const char *model, struct error *err)
+{
+    bool is_page = strncmp(model, HUB_PAGE, strlen(HUB_PAGE)) == 0;
+    struct path guess;
+    struct hub_name name;
+    if (path_format(&guess, err, HUB_SCHEME "%s", is_page ? model + strlen(HUB_PAGE) : model) &&
+        hub_name_parse(guess.text, &name, err))
+        return error_set(err, ERROR_NOT_FOUND,
+                         "there is no folder %s; for the model on Hugging Face, write %s", model,
+                         name.text);
+    return error_set(err, ERROR_NOT_FOUND,
+                     "there is no folder %s'%.500s'; give a checkpoint folder or hf://org/repo",
+                     strchr(model, '/') ? "" : "or spread model named ", model);
+}
+
+static bool locate_local(const char *model, struct path *folder, struct error *err)
+{
+    if (path_is_folder(model))
+        return path_format(folder, err, "%s", model);
+    if (find_spread(model, folder))
+        return true;
+    if (path_exists(model))
+        return locate_beside(model, folder, err);
+    if (errno == EACCES)
+        return error_errno(err, errno, "cannot open %s", model);
+    return explain_missing(model, err);
+}
+
 bool locate_model(const char *model, unsigned files, struct path *folder, struct error *err)
 {
-    (void)files;
-    if (!path_is_folder(model))
-        return error_set(err, ERROR_NOT_FOUND, "%s is not a folder", model);
-    return path_format(folder, err, "%s", model);
+    return hub_is_name(model) ? hub_fetch(model, files, folder, err)
+                              : locate_local(model, folder, err);
+}
+
+struct source *locate_source(const char *model, struct error *err)
+{
+    if (hub_is_name(model))
+        return hub_open_source(model, err);
+    struct path folder;
+    return locate_local(model, &folder, err) ? source_open_folder(folder.text, err) : NULL;
 }

@@ -1,16 +1,14 @@
-/* From the MODEL on a command line to a folder on this machine. */
+/* From the MODEL on a command line to its files. MODEL is a checkpoint folder, a config.json or
+ * .safetensors file in one, hf://org/repo[@revision], or the name of a spread model. */
 #pragma once
 
+#include "coordinator/hub/selection.h"
 #include "engine/base/file.h"
+#include "engine/formats/source.h"
 
-/* The groups of files that a command uses. Only these are downloaded. */
-enum model_files {
-    FILES_CONFIG = 1,    /* config.json, generation_config.json */
-    FILES_TOKENIZER = 2, /* the vocabulary, and tokenizer_config.json */
-    FILES_TEMPLATE = 4,  /* the chat template, and tokenizer_config.json */
-    FILES_WEIGHTS = 8,
-    FILES_ALL = 15,
-};
-
-/* `files` is a sum of enum model_files. */
+/* Gives a folder on this machine, downloading as needed. `files` is a sum of enum model_files. */
 bool locate_model(const char *model, unsigned files, struct path *folder, struct error *err);
+
+/* Opens the files where they are, and downloads none: a model on the Hub that is not complete on
+ * this machine is read by byte ranges. Close the result with source_close. */
+struct source *locate_source(const char *model, struct error *err);

@@ -1,0 +1,180 @@
+#include "coordinator/hub/hub.h"
+
+#include "coordinator/hub/cache.h"
+#include "coordinator/hub/download.h"
+#include "coordinator/hub/pin.h"
+#include "coordinator/hub/ranges.h"
+#include "engine/base/log.h"
+
+#include <string.h>
+
+struct repository {
+    struct hub_name name;
+    struct path store; /* its pins, and a folder for each commit */
+    struct hub_listing listing;
+    struct http *http; /* NULL until a request is due */
+};
+
+static bool repository_open(struct repository *repo, const char *model, struct error *err)
+{
+    *repo = (struct repository){0};
+    struct path home;
+    return hub_name_parse(model, &repo->name, err) && path_home(&home, err) &&
+           path_format(&repo->store, err, "%s/hub/%s/%s", home.text, repo->name.org,
+                       repo->name.repo);
+}
+
+/* Returns `ok`, having named the model in the error if that is false. */
+static bool repository_close(struct repository *repo, bool ok, struct error *err)
+{
+    hub_listing_free(&repo->listing);
+    http_free(repo->http);
+    return ok || error_context(err, "%s", repo->name.text);
+}
+
+static bool commit_folder(const struct repository *repo, const char *commit, struct path *folder,
+                          struct error *err)
+{
+    return path_format(folder, err, "%s/%s", repo->store.text, commit);
+}
+
+static bool need_http(struct repository *repo, struct error *err)
+{
+    return repo->http || (repo->http = http_new(err));
+}
+
+static bool list_latest(struct repository *repo, struct error *err)
+{
+    return need_http(repo, err) &&
+           hub_listing_fetch(repo->http, &repo->name, NULL, &repo->listing, err);
+}
+
+/* Pins the commit that the Hugging Face cache holds. The Hub is asked for its listing, as a cache
+ * may lack optional files such as generation_config.json; if the Hub cannot say, the cache is taken
+ * as it is and no pin is written. */
+static void adopt_cached(struct repository *repo)
+{
+    struct hub_listing full = {0};
+    struct error why_not;
+    bool ok = need_http(repo, &why_not);
+    if (ok) {
+        http_set_retries(repo->http, false);
+        ok = hub_listing_fetch(repo->http, &repo->name, repo->listing.commit, &full, &why_not) &&
+             hub_pin_create(repo->store.text, &repo->name, &full, &why_not);
+        http_set_retries(repo->http, true);
+    }
+    if (ok) {
+        hub_listing_free(&repo->listing);
+        repo->listing = full;
+    } else {
+        log_debug("using the Hugging Face cache as it is: %s", why_not.message);
+        hub_listing_free(&full);
+    }
+}
+
+/* Settles the commit: the pinned one, else a cached one that has the groups, else the latest. */
+static bool settle_commit(struct repository *repo, unsigned groups, struct error *err)
+{
+    if (hub_pin_load(repo->store.text, &repo->name, &repo->listing, err))
+        return true;
+    if (err->kind != ERROR_NOT_FOUND)
+        return false;
+    struct path snapshot;
+    if (hub_cache_list(&repo->name, &repo->listing, &snapshot) &&
+        hub_has_groups(&repo->listing, groups) &&
+        hub_folder_is_complete(&repo->listing, groups, snapshot.text)) {
+        adopt_cached(repo);
+        return true;
+    }
+    hub_listing_free(&repo->listing);
+    /* A repository that cannot serve is not pinned, so that it works once its upload is over. */
+    return list_latest(repo, err) && hub_select(&repo->listing, groups, err) &&
+           hub_pin_create(repo->store.text, &repo->name, &repo->listing, err);
+}
+
+static bool find_complete(struct repository *repo, unsigned groups, struct path *folder)
+{
+    struct error too_long;
+    return (commit_folder(repo, repo->listing.commit, folder, &too_long) &&
+            hub_folder_is_complete(&repo->listing, groups, folder->text)) ||
+           (hub_cache_snapshot(&repo->name, repo->listing.commit, folder) &&
+            hub_folder_is_complete(&repo->listing, groups, folder->text));
+}
+
+/* In two rounds, since the index says which shards there are. */
+static bool download(struct repository *repo, unsigned groups, struct path *folder,
+                     struct error *err)
+{
+    struct hub_listing *listing = &repo->listing;
+    return commit_folder(repo, listing->commit, folder, err) && hub_select(listing, groups, err) &&
+           hub_download(&repo->http, &repo->name, listing, folder->text, err) &&
+           hub_select_shards(listing, folder->text, err) &&
+           hub_download(&repo->http, &repo->name, listing, folder->text, err);
+}
+
+bool hub_fetch(const char *model, unsigned groups, struct path *folder, struct error *err)
+{
+    struct repository repo;
+    if (!repository_open(&repo, model, err))
+        return false;
+    bool ok = settle_commit(&repo, groups, err) &&
+              (find_complete(&repo, groups, folder) || download(&repo, groups, folder, err));
+    return repository_close(&repo, ok, err);
+}
+
+static bool move_pin(struct repository *repo, const struct hub_listing *old, struct error *err)
+{
+    struct path from, to;
+    if (!commit_folder(repo, old->commit, &from, err) ||
+        !commit_folder(repo, repo->listing.commit, &to, err))
+        return false;
+    bool leaves_files =
+        *old->commit && strcmp(from.text, to.text) != 0 && path_is_folder(from.text);
+    if (leaves_files)
+        hub_carry_over(old, from.text, &repo->listing, to.text);
+    if (!hub_pin_replace(repo->store.text, &repo->name, &repo->listing, err))
+        return false;
+    log_info("%s is at commit %s", repo->name.text, repo->listing.commit);
+    if (leaves_files) /* A running model, or another pin, may still use them. */
+        log_info("the earlier commit stays in %s; delete it when you no longer need it", from.text);
+    return true;
+}
+
+bool hub_update(const char *model, struct error *err)
+{
+    struct repository repo;
+    if (!repository_open(&repo, model, err))
+        return false;
+    struct hub_listing old = {0};
+    struct error unusable;
+    if (!hub_pin_load(repo.store.text, &repo.name, &old, &unusable))
+        hub_listing_free(&old);
+    bool ok = list_latest(&repo, err) && hub_select(&repo.listing, FILES_ALL, err) &&
+              move_pin(&repo, &old, err);
+    hub_listing_free(&old);
+    return repository_close(&repo, ok, err);
+}
+
+static struct source *open_source(struct repository *repo, struct error *err)
+{
+    struct path folder;
+    if (!settle_commit(repo, FILES_ALL, err))
+        return NULL;
+    if (find_complete(repo, FILES_ALL, &folder))
+        return source_open_folder(folder.text, err);
+    if (!need_http(repo, err))
+        return NULL;
+    struct http *http = repo->http;
+    repo->http = NULL;
+    return hub_ranges_open(http, &repo->name, &repo->listing, err);
+}
+
+struct source *hub_open_source(const char *model, struct error *err)
+{
+    struct repository repo;
+    if (!repository_open(&repo, model, err))
+        return NULL;
+    struct source *source = open_source(&repo, err);
+    repository_close(&repo, source != NULL, err);
+    return source;
+}
