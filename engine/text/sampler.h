@@ -33,3 +33,7 @@ void sampler_free(struct sampler *sampler);
  * Logits are finite. Allocates nothing. */
 int32_t sampler_draw(struct sampler *sampler, const struct sampling *sampling, const float *logits,
                      const struct tokens *history, size_t n_prompt);
+/* Writes the probability, [vocab], with which sampler_draw picks each token. */
+void sampler_distribution(struct sampler *sampler, const struct sampling *sampling,
+                          const float *logits, const struct tokens *history, size_t n_prompt,
+                          double *probabilities);

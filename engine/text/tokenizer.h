@@ -4,6 +4,8 @@
 #include "engine/text/prompt.h"
 #include "engine/text/tokens.h"
 
+#define TOKENIZER_MAX_TEXT_BYTES ((size_t)64 << 20)
+
 struct tokenizer;
 
 /* ERROR_NOT_FOUND if the folder has no tokenizer. */
@@ -16,10 +18,13 @@ bool tokenizer_encode(struct tokenizer *tokenizer, const char *text, size_t size
 /* The same, with what the tokenizer puts around a plain document, such as a BOS token. */
 bool tokenizer_encode_document(struct tokenizer *tokenizer, const char *text, size_t size,
                                struct tokens *out, struct error *err);
-/* The same as tokenizer_encode, except that a control token that touches a literal byte is text. */
+/* The same as tokenizer_encode, except that a control token that touches a literal byte is text.
+ * Control tokens are the special ones, and the added tokens that look like markup: <think>. */
 bool tokenizer_encode_prompt(struct tokenizer *tokenizer, const struct prompt *prompt,
                              struct tokens *out, struct error *err);
 
+/* One more than the highest id. A model may have more rows than this. */
+size_t tokenizer_size(const struct tokenizer *tokenizer);
 /* The id of the token with exactly this text, or -1. */
 int32_t tokenizer_find(const struct tokenizer *tokenizer, const char *text);
 bool tokenizer_is_special(const struct tokenizer *tokenizer, int32_t id);

@@ -1,0 +1,125 @@
+/* Encoding, in the reference's order: raw added tokens, the normaliser, normalised added tokens,
+ * the pre-tokenizer, and BPE on each word. */
+#include "engine/base/utf8.h"
+#include "engine/text/tokenizer/parts.h"
+
+#include <string.h>
+
+struct encoding {
+    struct tokenizer *tokenizer;
+    bool is_prompt;
+    struct tokens *out;
+    struct error *err;
+};
+
+typedef bool stage(struct encoding *encoding, struct marked_text text);
+
+/* Emits the set's tokens, and gives the text between them to the next stage. */
+static bool match_added(struct encoding *encoding, const struct added_set *set,
+                        struct marked_text text, stage *next)
+{
+    struct added_scan scan = {.set = set, .text = text};
+    for (;;) {
+        struct marked_text before;
+        int32_t id = added_scan_next(&scan, &before);
+        if (before.size > 0 && !next(encoding, before))
+            return false;
+        if (id < 0)
+            return true;
+        if (!tokens_append(encoding->out, id, encoding->err))
+            return false;
+    }
+}
+
+static bool encode_word(void *context, const char *word, size_t size)
+{
+    struct encoding *encoding = context;
+    return bpe_encode(encoding->tokenizer->bpe, word, size, encoding->is_prompt, encoding->out,
+                      encoding->err);
+}
+
+static bool split_words(struct encoding *encoding, struct marked_text text)
+{
+    return pretokenizer_split(&encoding->tokenizer->pretokenizer, text.text, text.size, encode_word,
+                              encoding, encoding->err);
+}
+
+static bool normalize(struct encoding *encoding, struct marked_text text)
+{
+    struct tokenizer *tokenizer = encoding->tokenizer;
+    return normalizer_apply(&tokenizer->normalizer, &text, encoding->err) &&
+           match_added(encoding, &tokenizer->added_normalized, text, split_words);
+}
+
+static bool encode(struct tokenizer *tokenizer, struct marked_text text, struct tokens *out,
+                   struct error *err)
+{
+    if (text.size == 0)
+        return true;
+    if (text.size > TOKENIZER_MAX_TEXT_BYTES)
+        return error_set(err, ERROR_INVALID,
+                         "the text is larger than the limit of %zu MiB; send it in parts",
+                         TOKENIZER_MAX_TEXT_BYTES / MIB);
+    size_t valid = utf8_valid_prefix(text.text, text.size);
+    if (valid < text.size)
+        return error_set(err, ERROR_INVALID,
+                         "the text is not valid UTF-8: byte 0x%02X at offset %zu; convert it to "
+                         "UTF-8 first",
+                         (unsigned char)text.text[valid], valid);
+    struct encoding encoding = {tokenizer, text.literal != NULL, out, err};
+    return match_added(&encoding, &tokenizer->added_raw, text, normalize);
+}
+
+bool tokenizer_encode(struct tokenizer *tokenizer, const char *text, size_t size,
+                      struct tokens *out, struct error *err)
+{
+    return encode(tokenizer, (struct marked_text){.text = text, .size = size}, out, err);
+}
+
+static bool append_all(struct tokens *out, const struct tokens *more, struct error *err)
+{
+    for (size_t i = 0; i < more->count; i++)
+        if (!tokens_append(out, more->ids[i], err))
+            return false;
+    return true;
+}
+
+bool tokenizer_encode_document(struct tokenizer *tokenizer, const char *text, size_t size,
+                               struct tokens *out, struct error *err)
+{
+    return append_all(out, &tokenizer->document_prefix, err) &&
+           tokenizer_encode(tokenizer, text, size, out, err) &&
+           append_all(out, &tokenizer->document_suffix, err);
+}
+
+bool tokenizer_encode_prompt(struct tokenizer *tokenizer, const struct prompt *prompt,
+                             struct tokens *out, struct error *err)
+{
+    struct marked_text text = {prompt->text.data, prompt->literal.data, prompt->text.size};
+    return prompt_check(prompt, err) && encode(tokenizer, text, out, err);
+}
+
+size_t tokenizer_size(const struct tokenizer *tokenizer)
+{
+    return vocabulary_size(&tokenizer->vocabulary);
+}
+
+int32_t tokenizer_find(const struct tokenizer *tokenizer, const char *text)
+{
+    size_t size = strlen(text);
+    int32_t id = added_set_find(&tokenizer->added_names, text, size);
+    return id >= 0 ? id : vocabulary_find(&tokenizer->vocabulary, text, size);
+}
+
+bool tokenizer_is_special(const struct tokenizer *tokenizer, int32_t id)
+{
+    const struct vocabulary_entry *entry = vocabulary_entry(&tokenizer->vocabulary, id);
+    return entry && entry->special;
+}
+
+const char *tokenizer_piece(const struct tokenizer *tokenizer, int32_t id, size_t *size)
+{
+    const struct vocabulary_entry *entry = vocabulary_entry(&tokenizer->vocabulary, id);
+    *size = entry ? entry->size : 0;
+    return entry ? tokenizer->vocabulary.bytes.data + entry->offset : "";
+}
