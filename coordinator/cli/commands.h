@@ -9,6 +9,6 @@ struct command {
     bool (*run)(int argc, char **argv, struct error *err);
 };
 
-extern const struct command tokenize_command __attribute__((weak));
+extern const struct command tokenize_command;
 extern const struct command template_command __attribute__((weak));
 extern const struct command pull_command __attribute__((weak));
