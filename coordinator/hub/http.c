@@ -360,6 +360,8 @@ bool http_get_range(struct http *http, const struct http_range *range, struct er
     /* A signed address expires, and each host says so in its own way. So whatever goes wrong
      * there, the Hub is asked again. */
     bool ok = range->redirect->size > 0 && attempt(http, &transfer, range->redirect->data) == DONE;
+    if (!ok && !transfer.failed && range->redirect->size > 0 && requested_wait_s(&http->reply) >= 0)
+        transfer.failed = !wait_to_retry(http, 0, err);
     if (!ok && !transfer.failed)
         ok = see_through(http, &transfer, range->url);
     buffer_free(range->redirect);

@@ -7,7 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define MAX_PAGES 2000
+#define MAX_PAGES 1000
 /* 17 TB. With HUB_MAX_FILES, this keeps every sum of sizes within 64 bits. */
 #define MAX_FILE_BYTES ((int64_t)1 << 44)
 

@@ -55,6 +55,12 @@ def test_a_busy_server_is_retried(hub):
     check_read((FIRST, 7, 10))
 
 
+def test_a_remembered_address_can_ask_for_a_wait(hub):
+    hub.fault("content", lambda reply: reply)
+    hub.fault("content", refuse(429, Retry_After="9000"))
+    assert "asks for a wait" in driver("read", MODEL, FIRST, 0, 8, FIRST, 8, 8, code=1)
+
+
 def test_a_later_run_reads_the_same_commit(hub):
     check_read((FIRST, 0, 10))
     hub.publish(REPO, FILES | {FIRST: NEEDED[FIRST][::-1]})
