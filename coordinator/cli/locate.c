@@ -80,3 +80,7 @@ struct source *locate_source(const char *model, struct error *err)
     struct path folder;
     return locate_local(model, &folder, err) ? source_open_folder(folder.text, err) : NULL;
 }
+
+/* commands.h declares this weak, and a weak reference takes nothing from a static library. */
+extern const struct command pull_command;
+__attribute__((used)) static const struct command *const linked_command = &pull_command;
