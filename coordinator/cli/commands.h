@@ -10,5 +10,5 @@ struct command {
 };
 
 extern const struct command tokenize_command;
-extern const struct command template_command __attribute__((weak));
+extern const struct command template_command;
 extern const struct command pull_command __attribute__((weak));
