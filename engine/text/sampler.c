@@ -14,8 +14,11 @@
 /* The weights of 2^24 tokens still fit in 64 bits. */
 #define MAX_VOCAB ((size_t)1 << 24)
 #define TOP_WEIGHT 0x1p39
-/* Below this exponent a weight rounds down to zero. */
-#define MIN_EXPONENT (-27.1)
+/* A token that is this far below the top, in nats, has a weight that rounds down to zero. */
+#define MAX_GAP 28
+#define STEPS_PER_NAT 64
+/* One pass over the scores keeps this many running maxima. */
+#define N_LANES 256
 
 struct candidate {
     uint64_t weight;
@@ -30,6 +33,7 @@ struct sampler {
     struct candidate *candidates; /* the tokens still in the draw, by id */
     size_t count;
     struct candidate *scratch; /* [vocab] */
+    double step_weights[MAX_GAP * STEPS_PER_NAT];
 };
 
 struct sampler *sampler_new(size_t vocab, struct error *err)
@@ -52,6 +56,8 @@ struct sampler *sampler_new(size_t vocab, struct error *err)
         error_no_memory(err, "the sampler");
         return NULL;
     }
+    for (size_t step = 0; step < COUNT_OF(sampler->step_weights); step++)
+        sampler->step_weights[step] = TOP_WEIGHT * exact_exp(-(double)step / STEPS_PER_NAT);
     return sampler;
 }
 
@@ -98,16 +104,38 @@ static const float *apply_penalties(struct sampler *sampler, const struct sampli
     return sampler->scores;
 }
 
-static size_t likeliest(const float *scores, size_t vocab)
+struct score_bounds {
+    float top;
+    float floor; /* the best N_LANES scores are all this or more */
+};
+
+static struct score_bounds bound_scores(const float *scores, size_t vocab)
 {
-    size_t best = 0;
-    float top = scores[0];
-    for (size_t id = 1; id < vocab; id++)
-        if (scores[id] > top) {
-            top = scores[id];
-            best = id;
-        }
-    return best;
+    float maxima[N_LANES];
+    for (size_t lane = 0; lane < N_LANES; lane++)
+        maxima[lane] = lane < vocab % N_LANES ? scores[vocab - 1 - lane] : -FLT_MAX;
+    for (size_t start = 0; start + N_LANES <= vocab; start += N_LANES)
+        for (size_t lane = 0; lane < N_LANES; lane++)
+            maxima[lane] =
+                scores[start + lane] > maxima[lane] ? scores[start + lane] : maxima[lane];
+    struct score_bounds bounds = {maxima[0], maxima[0]};
+    for (size_t lane = 1; lane < N_LANES; lane++) {
+        bounds.top = maxima[lane] > bounds.top ? maxima[lane] : bounds.top;
+        bounds.floor = maxima[lane] < bounds.floor ? maxima[lane] : bounds.floor;
+    }
+    return bounds;
+}
+
+/* TOP_WEIGHT * exp(-gap) to one part in 10^11, from a table and a short series. With top-p alone
+ * every token needs a weight, and exact_exp for each would cost ten times as much. */
+static uint64_t weight_of(const struct sampler *sampler, double gap)
+{
+    if (!(gap < MAX_GAP))
+        return 0;
+    int step = (int)(gap * STEPS_PER_NAT);
+    double x = (double)step / STEPS_PER_NAT - gap;
+    double series = 1 + x * (1 + x * (1.0 / 2 + x * (1.0 / 6 + x * (1.0 / 24))));
+    return (uint64_t)(int64_t)(sampler->step_weights[step] * series);
 }
 
 static uint32_t key_of(float score)
@@ -189,27 +217,30 @@ static void choose_candidates(struct sampler *sampler, const struct sampling *sa
                               const float *logits, const struct tokens *history, size_t n_prompt)
 {
     const float *scores = apply_penalties(sampler, sampling, logits, history, n_prompt);
-    size_t best = likeliest(scores, sampler->vocab);
+    struct score_bounds bounds = bound_scores(scores, sampler->vocab);
     struct candidate *candidates = sampler->candidates;
     if (sampling->temperature <= 0) {
+        size_t best = 0;
+        while (scores[best] < bounds.top)
+            best++;
         candidates[0] = (struct candidate){.weight = 1, .id = (int32_t)best};
         sampler->count = 1;
         return;
     }
-    double top = scores[best], lowest = top + MIN_EXPONENT * sampling->temperature;
+    double top = bounds.top, lowest = top - MAX_GAP * sampling->temperature;
+    if (sampling->top_k > 0 && sampling->top_k <= N_LANES && bounds.floor > lowest)
+        lowest = bounds.floor;
     size_t count = 0;
-    for (size_t id = 0; id < sampler->vocab; id++) {
-        candidates[count] = (struct candidate){1, key_of(scores[id]), (int32_t)id};
-        count += scores[id] >= lowest;
-    }
+    for (size_t id = 0; id < sampler->vocab; id++)
+        if (scores[id] >= lowest)
+            candidates[count++] = (struct candidate){1, key_of(scores[id]), (int32_t)id};
     sampler->count = count;
-    /* Each weighs 1 so far, so that top-k counts them, and only its survivors need an exp. */
+    /* Each weighs 1 so far, so that top-k counts them. */
     if (sampling->top_k > 0 && (uint64_t)sampling->top_k < count)
         keep_best(sampler, (uint64_t)sampling->top_k, true);
-    for (size_t i = 0; i < sampler->count; i++) {
-        double exponent = (scores[candidates[i].id] - top) / sampling->temperature;
-        candidates[i].weight = (uint64_t)(int64_t)(exact_exp(exponent) * TOP_WEIGHT);
-    }
+    for (size_t i = 0; i < sampler->count; i++)
+        candidates[i].weight =
+            weight_of(sampler, (top - scores[candidates[i].id]) / sampling->temperature);
     if (sampling->top_p < 1)
         apply_top_p(sampler, sampling->top_p);
     if (sampling->min_p > 0)

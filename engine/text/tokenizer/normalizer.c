@@ -142,16 +142,17 @@ static bool put_cluster(struct pass *pass, size_t start, size_t end, utf8proc_op
     struct buffer *cluster = &pass->normalizer->characters;
     int32_t *characters = (int32_t *)cluster->data;
     size_t count = cluster->size / sizeof *characters;
+    uint32_t base = count > 0 ? (uint32_t)characters[0] : 0;
     if (cluster->failed || !order_marks(characters, count, &pass->normalizer->sort_keys))
         return error_no_memory(pass->err, "normalized text");
     /* This composes and then writes UTF-8 in place, with the buffer's spare byte for its NUL. */
     size_t size = (size_t)utf8proc_reencode(characters, (utf8proc_ssize_t)count, options);
-    /* A marker's last character stays the template's when literal marks follow it. */
-    size_t same = 0;
-    while (same < size && start + same < end && cluster->data[same] == pass->in.text[start + same])
-        same++;
-    keep(pass, start, start + same);
-    put(pass, start, end, cluster->data + same, size - same);
+    /* A marker's last character stays the template's when literal marks only follow it. */
+    uint32_t first;
+    size_t length = unicode_first(cluster->data, size, &first);
+    size_t own = first == base ? length : 0;
+    put(pass, start, start + 1, cluster->data, own);
+    put(pass, start, end, cluster->data + own, size - own);
     return true;
 }
 
@@ -194,7 +195,9 @@ static void strip_accents(struct pass *pass)
     for (size_t at = 0, length; at < pass->in.size; at += length) {
         uint32_t character;
         length = unicode_first(pass->in.text + at, pass->in.size - at, &character);
-        if (!is_mark((int32_t)character) || unicode_is_inert(character))
+        /* These two Vedic signs are still marks in the reference's version of Unicode. */
+        bool was_mark = character == 0x1CF2 || character == 0x1CF3;
+        if (!(was_mark || is_mark((int32_t)character)) || unicode_is_inert(character))
             keep(pass, at, at + length);
     }
 }

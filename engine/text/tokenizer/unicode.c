@@ -1,6 +1,7 @@
 #include "engine/text/tokenizer/unicode.h"
 
 #include "engine/base/utf8.h"
+#include "engine/text/tokenizer/unicode_tables.h"
 
 #include <utf8proc.h>
 
@@ -51,17 +52,39 @@ size_t unicode_trailing_space(const char *text, size_t size)
     return count;
 }
 
+/* The value of the range that holds the character, or 0. */
+static int32_t look_up(const struct unicode_range *ranges, size_t count, uint32_t character)
+{
+    while (count > 0 && character >= ranges->first) {
+        const struct unicode_range *middle = ranges + count / 2;
+        if (character < middle->first) {
+            count /= 2;
+        } else if (character <= middle->last) {
+            return middle->value;
+        } else {
+            count -= count / 2 + 1;
+            ranges = middle + 1;
+        }
+    }
+    return 0;
+}
+
 uint32_t unicode_stand_in(uint32_t character)
 {
-    return character;
+    int32_t stand_in = look_up(stand_ins, COUNT_OF(stand_ins), character);
+    return stand_in ? (uint32_t)stand_in : character;
 }
 
 bool unicode_is_inert(uint32_t character)
 {
-    return utf8proc_category((int32_t)character) == UTF8PROC_CATEGORY_CN;
+    if (look_up(inert, COUNT_OF(inert), character))
+        return true;
+    /* This Ahom sign has a stand-in because it changed its category, not because it is new. */
+    return character != 0x1171E && unicode_stand_in(character) != character;
 }
 
 uint32_t unicode_lower(uint32_t character)
 {
-    return (uint32_t)utf8proc_tolower((int32_t)character);
+    int32_t step = look_up(lower_case_steps, COUNT_OF(lower_case_steps), character);
+    return (uint32_t)(step ? (int32_t)character + step : utf8proc_tolower((int32_t)character));
 }
