@@ -1,0 +1,206 @@
+/* The speed of the kernels on synthetic weights, beside the memory bandwidth of the same run.
+ *
+ *     bench_kernels [THREADS [ISA]]
+ *
+ * Weights come from a region far larger than the caches, and each call takes the next part of it,
+ * as a model's layers do. A figure is the best call of many, so that a busy machine disturbs it
+ * little. Experts and attention have the shapes of Granite 3.1 1B-A400M. */
+#include "engine/base/memory.h"
+#include "engine/blocks/attention.h"
+#include "engine/blocks/expert.h"
+
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define REGION_BYTES (384 * MIB)
+#define STREAM_BYTES (16 * MIB)
+#define STREAM_TASK_BYTES (256 * KIB)
+#define CASE_S 0.25
+#define MAX_TOKENS 256
+#define MAX_WIDTH 4096
+#define HIDDEN 1024
+#define CHANNELS 512
+#define SLICE 128
+#define N_EXPERTS 8
+#define CONTEXT 8192
+
+struct bench {
+    struct compute *compute;
+    uint8_t *region;
+    size_t used_bytes;
+    float *x, *out; /* [MAX_TOKENS][MAX_WIDTH] */
+    int64_t *sums;  /* [MAX_TOKENS][HIDDEN] */
+    double memory_rate;
+    struct error err;
+};
+
+struct trial {
+    const char *name;
+    bool (*run)(struct bench *bench, struct trial *trial);
+    enum weight_type type;
+    size_t n_tokens;
+    size_t width;        /* a matrix's columns, a run's channels, or the length of the context */
+    size_t bytes, flops; /* of one call, set by `run` */
+};
+
+static uint8_t *take(struct bench *bench, size_t size)
+{
+    if (bench->used_bytes + size > REGION_BYTES)
+        bench->used_bytes = 0;
+    bench->used_bytes += size;
+    return bench->region + bench->used_bytes - size;
+}
+
+static struct matrix take_matrix(struct bench *bench, struct trial *trial, size_t rows, size_t cols)
+{
+    size_t size = matrix_bytes(trial->type, rows, cols);
+    trial->bytes += size;
+    trial->flops += 2 * rows * cols * trial->n_tokens;
+    return matrix_view(trial->type, rows, cols, take(bench, size), NULL);
+}
+
+/* One word of each cache line: all the traffic, and next to no arithmetic. */
+static void stream_task(void *context, size_t index, size_t thread)
+{
+    (void)thread;
+    const volatile uint8_t *bytes = (uint8_t *)context + index * STREAM_TASK_BYTES;
+    for (size_t i = 0; i < STREAM_TASK_BYTES; i += 64)
+        (void)bytes[i];
+}
+
+static bool run_stream(struct bench *bench, struct trial *trial)
+{
+    trial->bytes = STREAM_BYTES;
+    pool_run(compute_pool(bench->compute), STREAM_BYTES / STREAM_TASK_BYTES, stream_task,
+             take(bench, STREAM_BYTES));
+    return true;
+}
+
+static bool run_product(struct bench *bench, struct trial *trial)
+{
+    size_t rows = min_size(MAX_WIDTH, 64 * MIB / trial->width / max_size(trial->n_tokens, 16));
+    struct matrix weights = take_matrix(bench, trial, rows, trial->width);
+    compute_products(bench->compute, &(struct product){&weights, bench->out}, 1, bench->x,
+                     trial->n_tokens, false);
+    return true;
+}
+
+static bool run_experts(struct bench *bench, struct trial *trial)
+{
+    uint32_t tokens[MAX_TOKENS];
+    struct expert_run runs[N_EXPERTS * CHANNELS / SLICE];
+    size_t n_runs = (trial->n_tokens > 16 ? 1 : N_EXPERTS) * CHANNELS / trial->width;
+    for (size_t t = 0; t < trial->n_tokens; t++)
+        tokens[t] = (uint32_t)(t * MAX_TOKENS / trial->n_tokens);
+    for (size_t i = 0; i < n_runs; i++) {
+        runs[i] =
+            (struct expert_run){.n_tokens = trial->n_tokens, .tokens = tokens, .weights = bench->x};
+        runs[i].matrices[EXPERT_GATE] = take_matrix(bench, trial, trial->width, HIDDEN);
+        runs[i].matrices[EXPERT_UP] = take_matrix(bench, trial, trial->width, HIDDEN);
+        runs[i].matrices[EXPERT_DOWN] = take_matrix(bench, trial, HIDDEN, trial->width);
+    }
+    struct expert_batch batch = {
+        .hidden = HIDDEN,
+        .slice_width = SLICE,
+        .n_rows = MAX_TOKENS,
+        .form = INPUT_F32,
+        .inputs = bench->x,
+        .sums = bench->sums,
+    };
+    return experts_accumulate(bench->compute, &batch, runs, n_runs, &bench->err);
+}
+
+static bool run_attention(struct bench *bench, struct trial *trial)
+{
+    const struct attention_shape shape = {16, 8, 64, 0.125F, 0, trial->type};
+    struct attention_row rows[MAX_TOKENS];
+    trial->bytes = trial->width / ATTENTION_PAGE_POSITIONS * attention_page_bytes(&shape);
+    void *cache = take(bench, trial->bytes);
+    for (size_t t = 0; t < trial->n_tokens; t++) {
+        rows[t] = (struct attention_row){cache, trial->width - trial->n_tokens + t};
+        trial->flops += 4 * shape.n_heads * shape.head_dim * (rows[t].position + 1);
+    }
+    return attention_forward(bench->compute, &shape, rows, trial->n_tokens, bench->x, bench->x,
+                             bench->x, bench->out, &bench->err);
+}
+
+static bool measure(struct bench *bench, struct trial trial)
+{
+    double best_s = INFINITY;
+    for (double end_s = clock_now_s() + CASE_S, start_s; (start_s = clock_now_s()) < end_s;) {
+        trial.bytes = trial.flops = 0;
+        if (!trial.run(bench, &trial))
+            return false;
+        best_s = fmin(best_s, clock_now_s() - start_s);
+    }
+    double rate = (double)trial.bytes / best_s;
+    if (trial.run == run_stream) {
+        bench->memory_rate = rate;
+        printf("%-38s %7.1f\n", trial.name, rate / 1e9);
+        return true;
+    }
+    printf("%-18s %-5s %6zu %6zu %7.1f %8.0f%% %8.1f\n", trial.name,
+           weight_format(trial.type)->name, trial.width, trial.n_tokens, rate / 1e9,
+           100 * rate / bench->memory_rate, (double)trial.flops / best_s / 1e9);
+    return true;
+}
+
+static bool measure_all(struct bench *bench)
+{
+    static const size_t batches[] = {1, 2, 4, 8, 16, 64, MAX_TOKENS};
+    printf("%s, %zu threads, synthetic weights\n", compute_isa(bench->compute),
+           pool_size(compute_pool(bench->compute)));
+    printf("%-18s %-5s %6s %6s %7s %9s %8s\n", "", "type", "width", "tokens", "GB/s", "of memory",
+           "GFLOP/s");
+    bool ok = measure(bench, (struct trial){.name = "memory", .run = run_stream});
+    for (int type = 0; ok && type < WEIGHT_TYPE_COUNT; type++)
+        ok = measure(bench, (struct trial){"product", run_product, type, 1, HIDDEN, 0, 0});
+    const struct trial swept[] = {
+        {"product", run_product, WEIGHT_BF16, .width = HIDDEN},
+        {"product", run_product, WEIGHT_BF16, .width = MAX_WIDTH},
+        {"experts in place", run_experts, WEIGHT_BF16, .width = CHANNELS},
+        {"experts by slice", run_experts, WEIGHT_BF16, .width = SLICE},
+        /* Last, because it writes to the region. */
+        {"attention", run_attention, WEIGHT_F16, .width = CONTEXT},
+    };
+    for (size_t i = 0; ok && i < COUNT_OF(swept) * COUNT_OF(batches); i++) {
+        struct trial trial = swept[i / COUNT_OF(batches)];
+        trial.n_tokens = batches[i % COUNT_OF(batches)];
+        ok = measure(bench, trial);
+    }
+    return ok;
+}
+
+static bool prepare(struct bench *bench)
+{
+    bench->region = pages_new(REGION_BYTES);
+    bench->x = calloc(MAX_TOKENS * MAX_WIDTH, sizeof(float));
+    bench->out = calloc(MAX_TOKENS * MAX_WIDTH, sizeof(float));
+    bench->sums = calloc(MAX_TOKENS * HIDDEN, sizeof(int64_t));
+    if (!bench->region || !bench->x || !bench->out || !bench->sums)
+        return error_no_memory(&bench->err, "the benchmark");
+    pages_prefer_huge(bench->region, REGION_BYTES);
+    /* These bytes are small normal numbers of every type. */
+    memset(bench->region, 0x3a, REGION_BYTES);
+    for (size_t i = 0; i < MAX_TOKENS * MAX_WIDTH; i++)
+        bench->x[i] = (float)(drand48() - 0.5);
+    return compute_reserve(bench->compute, MAX_TOKENS, MAX_WIDTH, &bench->err);
+}
+
+int main(int argc, char **argv)
+{
+    struct bench bench = {0};
+    size_t n_threads = argc > 1 ? strtoul(argv[1], NULL, 10) : 0;
+    bench.compute = compute_new(argc > 2 ? argv[2] : NULL, n_threads, &bench.err);
+    bool ok = bench.compute && prepare(&bench) && measure_all(&bench);
+    if (!ok)
+        fprintf(stderr, "bench_kernels: %s\n", bench.err.message);
+    compute_free(bench.compute);
+    pages_free(bench.region, REGION_BYTES);
+    free(bench.x);
+    free(bench.out);
+    free(bench.sums);
+    return ok ? 0 : 1;
+}

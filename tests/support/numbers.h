@@ -1,0 +1,166 @@
+/* Seeded numbers, fenced memory and plain references for the tests of the arithmetic. */
+#pragma once
+
+#include "engine/kernels/compute.h"
+#include "engine/kernels/isa.h"
+
+#include <math.h>
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <cmocka.h>
+
+/* Uniform from -1 to 1. */
+static inline float random_float(void)
+{
+    return (float)(2 * drand48() - 1);
+}
+
+static inline size_t random_below(size_t limit)
+{
+    return (size_t)lrand48() % limit;
+}
+
+static inline size_t whole_pages(size_t size)
+{
+    return round_up(size, (size_t)sysconf(_SC_PAGESIZE));
+}
+
+/* Zeroed bytes that end at a page which faults. Unlike a sanitizer, that also catches masked loads
+ * and stores; and odd sizes give odd alignments. */
+static inline void *fenced_new(size_t size)
+{
+    uint8_t *pages = mmap(NULL, whole_pages(size) + whole_pages(1), PROT_READ | PROT_WRITE,
+                          MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    assert_true(pages != MAP_FAILED);
+    assert_int_equal(mprotect(pages + whole_pages(size), whole_pages(1), PROT_NONE), 0);
+    return pages + whole_pages(size) - size;
+}
+
+static inline void fenced_free(const void *bytes, size_t size)
+{
+    uint8_t *pages = (uint8_t *)bytes + size - whole_pages(size);
+    assert_int_equal(munmap(pages, whole_pages(size) + whole_pages(1)), 0);
+}
+
+/* Fenced floats, uniform from -scale to scale. */
+static inline float *floats_new(size_t count, float scale)
+{
+    float *values = fenced_new(count * sizeof *values);
+    for (size_t i = 0; i < count; i++)
+        values[i] = random_float() * scale;
+    return values;
+}
+
+static inline void floats_free(const float *values, size_t count)
+{
+    fenced_free(values, count * sizeof *values);
+}
+
+/* The value of a 16-bit float's code, from IEEE 754's definition. */
+static inline double code_value(unsigned code, int fraction_bits)
+{
+    int all_ones = (1 << (15 - fraction_bits)) - 1, bias = all_ones / 2;
+    int exponent = (int)(code & 0x7fff) >> fraction_bits;
+    double fraction = ldexp(code & ((1U << fraction_bits) - 1), -fraction_bits);
+    double size = exponent ? ldexp(1 + fraction, exponent - bias) : ldexp(fraction, 1 - bias);
+    if (exponent == all_ones)
+        size = fraction > 0 ? NAN : INFINITY;
+    return code & 0x8000 ? -size : size;
+}
+
+/* Writes one random weight below 1/4 in size, and returns its value. */
+static inline float random_weight(enum weight_type type, uint8_t *at)
+{
+    if (type == WEIGHT_F32) {
+        float value = random_float() / 4;
+        memcpy(at, &value, sizeof value);
+        return value;
+    }
+    size_t size = type == WEIGHT_F16 ? random_below(0x3400) : 0x3a00 + random_below(0x480);
+    uint16_t code = (uint16_t)(size | random_below(2) << 15);
+    memcpy(at, &code, sizeof code);
+    return (float)code_value(code, type == WEIGHT_F16 ? 10 : 7);
+}
+
+struct test_matrix {
+    struct matrix matrix;
+    float *values; /* [rows][cols] */
+    size_t slack;  /* bytes between the codes and their fence */
+};
+
+static inline struct test_matrix test_matrix_new(enum weight_type type, size_t rows, size_t cols,
+                                                 size_t slack)
+{
+    uint8_t *codes = fenced_new(matrix_bytes(type, rows, cols) + slack);
+    float *values = fenced_new(rows * cols * sizeof *values);
+    size_t code_bytes = matrix_bytes(type, 1, 1);
+    for (size_t i = 0; i < rows * cols; i++)
+        values[i] = random_weight(type, codes + i * code_bytes);
+    return (struct test_matrix){matrix_view(type, rows, cols, codes, NULL), values, slack};
+}
+
+static inline void test_matrix_free(const struct test_matrix *test)
+{
+    const struct matrix *m = &test->matrix;
+    fenced_free(m->planes[PLANE_CODES], matrix_bytes(m->type, m->rows, m->cols) + test->slack);
+    floats_free(test->values, m->rows * m->cols);
+}
+
+static inline double plain_dot(const float *a, const float *b, size_t count)
+{
+    double sum = 0;
+    for (size_t i = 0; i < count; i++)
+        sum += (double)a[i] * b[i];
+    return sum;
+}
+
+static inline void assert_near(double actual, double expected, double tolerance)
+{
+    if (!(fabs(actual - expected) <= tolerance))
+        fail_msg("%.17g is not within %g of %.17g", actual, tolerance, expected);
+}
+
+/* The same bits, except that any NaN equals any other. */
+static inline void assert_same_floats(const float *actual, const float *expected, size_t count)
+{
+    for (size_t i = 0; i < count; i++) {
+        bool same = actual[i] == expected[i] && !signbit(actual[i]) == !signbit(expected[i]);
+        if (!same && !(isnan(actual[i]) && isnan(expected[i])))
+            fail_msg("value %zu of %zu is %a, not %a", i, count, actual[i], expected[i]);
+    }
+}
+
+/* Each instruction set that this CPU has, with one thread and with three. The first is scalar with
+ * one thread, and a NULL follows the last. A suite's `*state`, between these two fixtures. */
+static inline int computes_setup(void **state)
+{
+    static struct compute *computes[16];
+    struct error err;
+    size_t count = 0;
+    for (size_t i = 0; isa_at(i); i++) {
+        if (!isa_at(i)->supported()) {
+            print_message("SKIPPED: this CPU cannot run the %s kernels\n", isa_at(i)->name);
+            continue;
+        }
+        for (size_t n_threads = 1; n_threads <= 3; n_threads += 2) {
+            computes[count] = compute_new(isa_at(i)->name, n_threads, &err);
+            if (!computes[count++])
+                return -1;
+        }
+    }
+    *state = computes;
+    srand48(1);
+    return 0;
+}
+
+static inline int computes_teardown(void **state)
+{
+    for (struct compute **compute = *state; *compute; compute++)
+        compute_free(*compute);
+    return 0;
+}
