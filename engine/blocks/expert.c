@@ -7,14 +7,16 @@
 
 #include <assert.h>
 #include <stdatomic.h>
+#include <string.h>
 
 #define WAVE_BYTES (2 * MIB)
 #define WAVE_PIECES 512
 #define PIECE_SLICES 32
+#define COPY_TASKS_PER_PIECE 4
 /* A channel task holds whole blocks of every input form. */
 #define MIN_TASK_CHANNELS 32
 #define MAX_TASK_CHANNELS 128
-#define CHANNEL_TASKS_PER_THREAD 8
+#define CHANNEL_TASKS_PER_THREAD 4
 #define OUTPUT_TASKS_PER_THREAD 4
 #define MIN_TASK_OUTPUTS 32
 #define TERM_FLOATS ((size_t)PIECE_SLICES * BLOCK_VECTORS * MIN_TASK_OUTPUTS)
@@ -28,6 +30,7 @@ struct piece {
     enum input_form form; /* of the activations */
     uint8_t *activations; /* [n_tokens][stride] */
     size_t stride;
+    uint8_t *copy; /* [n_tokens][copy_stride]: the inputs, aligned; NULL to read the batch's */
     size_t first_task;
 };
 
@@ -42,8 +45,10 @@ struct wave {
     union thread_scratch *scratch; /* [threads] */
     struct piece *pieces;
     size_t n_pieces;
-    uint8_t *activations;
+    uint8_t *room; /* for the pieces' activations and copies */
     size_t used_bytes, room_bytes;
+    size_t input_stride, copy_stride;
+    bool has_copies;
     size_t task_channels, task_outputs;
     atomic_bool out_of_range;
 };
@@ -84,6 +89,23 @@ static const struct piece *piece_of_task(const struct wave *wave, size_t task)
     return &wave->pieces[low];
 }
 
+static const uint8_t *batch_input(const struct wave *wave, const struct piece *piece, size_t t)
+{
+    return (const uint8_t *)wave->batch->inputs +
+           piece->run->tokens[piece->token + t] * wave->input_stride;
+}
+
+static void copy_task(void *context, size_t index, size_t thread)
+{
+    (void)thread;
+    const struct wave *wave = context;
+    const struct piece *piece = &wave->pieces[index / COPY_TASKS_PER_PIECE];
+    for (size_t t = index % COPY_TASKS_PER_PIECE; piece->copy && t < piece->n_tokens;
+         t += COPY_TASKS_PER_PIECE)
+        memcpy(piece->copy + t * wave->copy_stride, batch_input(wave, piece, t),
+               wave->input_stride);
+}
+
 static void channel_task(void *context, size_t index, size_t thread)
 {
     const struct wave *wave = context;
@@ -95,10 +117,8 @@ static void channel_task(void *context, size_t index, size_t thread)
     float *gate = wave->scratch[thread].gate_up[0], *up = wave->scratch[thread].gate_up[1];
 
     const void *inputs[BLOCK_VECTORS];
-    size_t input_stride = input_bytes(batch->form, batch->hidden);
     for (size_t t = 0; t < piece->n_tokens; t++)
-        inputs[t] =
-            (const uint8_t *)batch->inputs + piece->run->tokens[piece->token + t] * input_stride;
+        inputs[t] = piece->copy ? piece->copy + t * wave->copy_stride : batch_input(wave, piece, t);
     struct multiplication job = {
         .weights = &matrices[EXPERT_GATE],
         .row = piece->channel + first,
@@ -125,7 +145,7 @@ static void channel_task(void *context, size_t index, size_t thread)
 }
 
 /* Adds a piece's terms for the outputs from `first` up to `end`. */
-static bool add_piece(const struct wave *wave, const struct piece *piece, size_t first, size_t end,
+static bool add_terms(const struct wave *wave, const struct piece *piece, size_t first, size_t end,
                       size_t thread)
 {
     const struct expert_batch *batch = wave->batch;
@@ -170,7 +190,7 @@ static void output_task(void *context, size_t index, size_t thread)
     size_t first = index * wave->task_outputs;
     size_t end = min_size(first + wave->task_outputs, wave->batch->hidden);
     for (size_t i = 0; i < wave->n_pieces; i++) {
-        if (!add_piece(wave, &wave->pieces[i], first, end, thread)) {
+        if (!add_terms(wave, &wave->pieces[i], first, end, thread)) {
             atomic_store(&wave->out_of_range, true);
             return;
         }
@@ -194,17 +214,45 @@ static bool run_wave(struct wave *wave, struct error *err)
         wave->pieces[i].first_task = n_tasks;
         n_tasks += divide_up(wave->pieces[i].down.cols, wave->task_channels);
     }
+    if (wave->has_copies)
+        pool_run(pool, wave->n_pieces * COPY_TASKS_PER_PIECE, copy_task, wave);
     pool_run(pool, n_tasks, channel_task, wave);
 
     wave->task_outputs =
         round_up(divide_up(hidden, pool_size(pool) * OUTPUT_TASKS_PER_THREAD), MIN_TASK_OUTPUTS);
     pool_run(pool, divide_up(hidden, wave->task_outputs), output_task, wave);
     wave->n_pieces = wave->used_bytes = 0;
+    wave->has_copies = false;
     if (atomic_load(&wave->out_of_range))
         return error_set(err, ERROR_INVALID,
                          "an expert's output is not finite, or is above 2^%d; the model's weights "
                          "may be damaged, so check its files",
                          FIXED_LIMIT_BITS);
+    return true;
+}
+
+static uint8_t *take_room(struct wave *wave, size_t size)
+{
+    wave->used_bytes += size;
+    return wave->room + wave->used_bytes - size;
+}
+
+/* Adds a piece to the wave, after running the wave if it is full. */
+static bool admit(struct wave *wave, struct piece piece, struct error *err)
+{
+    size_t activation_bytes = piece.n_tokens * piece.stride;
+    size_t copy_bytes = piece.n_tokens * wave->copy_stride;
+    if (!worth_aligning(wave->batch->inputs, wave->input_stride, piece.n_tokens) ||
+        activation_bytes + copy_bytes > wave->room_bytes)
+        copy_bytes = 0;
+    bool full = wave->n_pieces == WAVE_PIECES ||
+                wave->used_bytes + activation_bytes + copy_bytes > wave->room_bytes;
+    if (full && !run_wave(wave, err))
+        return false;
+    piece.activations = take_room(wave, activation_bytes);
+    piece.copy = copy_bytes ? take_room(wave, copy_bytes) : NULL;
+    wave->has_copies |= copy_bytes > 0;
+    wave->pieces[wave->n_pieces++] = piece;
     return true;
 }
 
@@ -225,14 +273,8 @@ static bool add_run(struct wave *wave, const struct expert_run *run, struct erro
         size_t block = min_size(most_tokens, wave->room_bytes / piece.stride);
         for (; piece.token < run->n_tokens; piece.token += block) {
             piece.n_tokens = min_size(block, run->n_tokens - piece.token);
-            size_t bytes = piece.n_tokens * piece.stride;
-            bool full =
-                wave->n_pieces == WAVE_PIECES || wave->used_bytes + bytes > wave->room_bytes;
-            if (full && !run_wave(wave, err))
+            if (!admit(wave, piece, err))
                 return false;
-            piece.activations = wave->activations + wave->used_bytes;
-            wave->used_bytes += bytes;
-            wave->pieces[wave->n_pieces++] = piece;
         }
     }
     return true;
@@ -254,7 +296,9 @@ bool experts_accumulate(struct compute *compute, const struct expert_batch *batc
         .compute = compute,
         .batch = batch,
         .scratch = compute->work.bytes,
-        .activations = work + scratch_bytes,
+        .input_stride = input_bytes(batch->form, batch->hidden),
+        .copy_stride = round_up(input_bytes(batch->form, batch->hidden), CACHE_LINE),
+        .room = work + scratch_bytes,
         .room_bytes = room_bytes,
         .pieces = (struct piece *)(work + scratch_bytes + room_bytes),
     };

@@ -47,7 +47,8 @@ struct expert_batch {
 enum input_form expert_input_form(enum weight_type gate, enum weight_type up, bool precise);
 
 /* Adds weight * down(activation(gate x, up x)) to the sums, for each slice and token of each run.
- * Runs given together share the threads' barriers. Scratch grows to a bound of a few MB. */
+ * Runs given together share the threads' barriers. Scratch grows to a bound of a few MB. Inputs on
+ * a 32-byte boundary save a copy. After an error the sums are of no use. */
 bool experts_accumulate(struct compute *compute, const struct expert_batch *batch,
                         const struct expert_run *runs, size_t n_runs, struct error *err);
 

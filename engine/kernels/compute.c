@@ -8,9 +8,7 @@
 #define TASKS_PER_THREAD 8
 #define MIN_TASK_ROWS 16
 #define MAX_TASK_ROWS 512
-/* Smaller batches are limited by memory, and gain nothing from aligned inputs. */
-#define MIN_ALIGNED_VECTORS 4
-#define STAGE_VECTORS 16
+#define STAGE_VECTORS 16 /* the inputs that one task copies or converts */
 
 bool work_area_reserve(struct work_area *area, size_t size, const char *what, struct error *err)
 {
@@ -150,7 +148,7 @@ static void stage_task(void *context, size_t index, size_t thread)
                      staged + v * pass->input_stride);
 }
 
-/* f32 inputs serve as they are, but are worth a copy if their loads would straddle cache lines. */
+/* f32 inputs can serve as they are. Any other form needs the room of compute_reserve. */
 static void stage_inputs(struct pass *pass)
 {
     struct work_area *area = &pass->compute->inputs;
@@ -158,8 +156,8 @@ static void stage_inputs(struct pass *pass)
     bool fits = pass->n_vectors * stride <= area->size;
     pass->inputs = (const uint8_t *)pass->x;
     pass->input_stride = f32_bytes(pass->cols);
-    bool aligned = ((uintptr_t)pass->x | pass->input_stride) % f32_bytes(LANES) == 0;
-    if (pass->form == INPUT_F32 && (aligned || !fits || pass->n_vectors < MIN_ALIGNED_VECTORS))
+    bool wanted = worth_aligning(pass->x, pass->input_stride, pass->n_vectors);
+    if (pass->form == INPUT_F32 && !(wanted && fits))
         return;
     assert(fits);
     pass->inputs = area->bytes;

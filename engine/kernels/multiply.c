@@ -3,7 +3,7 @@
 #include <assert.h>
 
 /* Up to here it is cheaper to convert a weight for each tile than to store it converted. */
-#define DIRECT_VECTORS 9
+#define DIRECT_VECTORS 24
 /* How far ahead a stream is prefetched: memory's latency times its bandwidth, and to spare. */
 #define AHEAD_BYTES 2048
 

@@ -3,8 +3,9 @@
  *     bench_kernels [THREADS [ISA]]
  *
  * Weights come from a region far larger than the caches, and each call takes the next part of it,
- * as a model's layers do. A figure is the best call of many, so that a busy machine disturbs it
- * little. Experts and attention have the shapes of Granite 3.1 1B-A400M. */
+ * as a model's layers do. A figure is the best call of many, in rounds over all the trials, so that
+ * a busy machine disturbs it little. Experts and attention have the shapes of Granite 3.1 1B-A400M.
+ */
 #include "engine/base/memory.h"
 #include "engine/blocks/attention.h"
 #include "engine/blocks/expert.h"
@@ -17,9 +18,13 @@
 #define REGION_BYTES (384 * MIB)
 #define STREAM_BYTES (16 * MIB)
 #define STREAM_TASK_BYTES (256 * KIB)
-#define CASE_S 0.25
+#define FILL_BYTE 0x3a /* makes small normal numbers of every type */
+#define FILL_AS_F16 0x1.8e8p-1F
+#define ROUNDS 12
+#define ROUND_S 0.01 /* for each trial */
 #define MAX_TOKENS 256
 #define MAX_WIDTH 4096
+#define BATCH_BYTES (sizeof(float) * MAX_TOKENS * MAX_WIDTH)
 #define HIDDEN 1024
 #define CHANNELS 512
 #define SLICE 128
@@ -31,8 +36,8 @@ struct bench {
     uint8_t *region;
     size_t used_bytes;
     float *x, *out; /* [MAX_TOKENS][MAX_WIDTH] */
+    float *kv;      /* the same: values that leave the region's bytes as they are */
     int64_t *sums;  /* [MAX_TOKENS][HIDDEN] */
-    double memory_rate;
     struct error err;
 };
 
@@ -43,6 +48,7 @@ struct trial {
     size_t n_tokens;
     size_t width;        /* a matrix's columns, a run's channels, or the length of the context */
     size_t bytes, flops; /* of one call, set by `run` */
+    double best_rate;    /* calls per second */
 };
 
 static uint8_t *take(struct bench *bench, size_t size)
@@ -122,70 +128,79 @@ static bool run_attention(struct bench *bench, struct trial *trial)
         rows[t] = (struct attention_row){cache, trial->width - trial->n_tokens + t};
         trial->flops += 4 * shape.n_heads * shape.head_dim * (rows[t].position + 1);
     }
-    return attention_forward(bench->compute, &shape, rows, trial->n_tokens, bench->x, bench->x,
-                             bench->x, bench->out, &bench->err);
+    return attention_forward(bench->compute, &shape, rows, trial->n_tokens, bench->x, bench->kv,
+                             bench->kv, bench->out, &bench->err);
 }
 
-static bool measure(struct bench *bench, struct trial trial)
+static bool measure(struct bench *bench, struct trial *trial)
 {
-    double best_s = INFINITY;
-    for (double end_s = clock_now_s() + CASE_S, start_s; (start_s = clock_now_s()) < end_s;) {
-        trial.bytes = trial.flops = 0;
-        if (!trial.run(bench, &trial))
+    for (double end_s = clock_now_s() + ROUND_S, start_s; (start_s = clock_now_s()) < end_s;) {
+        trial->bytes = trial->flops = 0;
+        if (!trial->run(bench, trial))
             return false;
-        best_s = fmin(best_s, clock_now_s() - start_s);
+        trial->best_rate = fmax(trial->best_rate, 1 / (clock_now_s() - start_s));
     }
-    double rate = (double)trial.bytes / best_s;
-    if (trial.run == run_stream) {
-        bench->memory_rate = rate;
-        printf("%-38s %7.1f\n", trial.name, rate / 1e9);
-        return true;
-    }
-    printf("%-18s %-5s %6zu %6zu %7.1f %8.0f%% %8.1f\n", trial.name,
-           weight_format(trial.type)->name, trial.width, trial.n_tokens, rate / 1e9,
-           100 * rate / bench->memory_rate, (double)trial.flops / best_s / 1e9);
     return true;
+}
+
+/* The first trial is the memory's. */
+static void report(const struct bench *bench, const struct trial *trials, size_t n_trials)
+{
+    double memory = (double)trials->bytes * trials->best_rate;
+    printf("%s, %zu threads, synthetic weights; memory reads at %.1f GB/s\n",
+           compute_isa(bench->compute), pool_size(compute_pool(bench->compute)), memory / 1e9);
+    printf("%-18s %-5s %6s %6s %7s %9s %8s\n", "", "type", "width", "tokens", "GB/s", "of memory",
+           "GFLOP/s");
+    for (const struct trial *t = trials + 1; t < trials + n_trials; t++) {
+        double rate = (double)t->bytes * t->best_rate;
+        printf("%-18s %-5s %6zu %6zu %7.1f %8.0f%% %8.1f\n", t->name, weight_format(t->type)->name,
+               t->width, t->n_tokens, rate / 1e9, 100 * rate / memory,
+               (double)t->flops * t->best_rate / 1e9);
+    }
 }
 
 static bool measure_all(struct bench *bench)
 {
     static const size_t batches[] = {1, 2, 4, 8, 16, 64, MAX_TOKENS};
-    printf("%s, %zu threads, synthetic weights\n", compute_isa(bench->compute),
-           pool_size(compute_pool(bench->compute)));
-    printf("%-18s %-5s %6s %6s %7s %9s %8s\n", "", "type", "width", "tokens", "GB/s", "of memory",
-           "GFLOP/s");
-    bool ok = measure(bench, (struct trial){.name = "memory", .run = run_stream});
-    for (int type = 0; ok && type < WEIGHT_TYPE_COUNT; type++)
-        ok = measure(bench, (struct trial){"product", run_product, type, 1, HIDDEN, 0, 0});
-    const struct trial swept[] = {
+    static const struct trial swept[] = {
         {"product", run_product, WEIGHT_BF16, .width = HIDDEN},
         {"product", run_product, WEIGHT_BF16, .width = MAX_WIDTH},
         {"experts in place", run_experts, WEIGHT_BF16, .width = CHANNELS},
         {"experts by slice", run_experts, WEIGHT_BF16, .width = SLICE},
-        /* Last, because it writes to the region. */
         {"attention", run_attention, WEIGHT_F16, .width = CONTEXT},
     };
-    for (size_t i = 0; ok && i < COUNT_OF(swept) * COUNT_OF(batches); i++) {
-        struct trial trial = swept[i / COUNT_OF(batches)];
-        trial.n_tokens = batches[i % COUNT_OF(batches)];
-        ok = measure(bench, trial);
+    struct trial trials[1 + WEIGHT_TYPE_COUNT + COUNT_OF(swept) * COUNT_OF(batches)] = {
+        {.run = run_stream}};
+    size_t n_trials = 1;
+    for (int type = 0; type < WEIGHT_TYPE_COUNT; type++)
+        trials[n_trials++] =
+            (struct trial){"product", run_product, type, 1, .width = MAX_WIDTH / 2};
+    for (size_t i = 0; i < COUNT_OF(swept) * COUNT_OF(batches); i++) {
+        trials[n_trials] = swept[i / COUNT_OF(batches)];
+        trials[n_trials++].n_tokens = batches[i % COUNT_OF(batches)];
     }
-    return ok;
+    for (size_t i = 0; i < ROUNDS * n_trials; i++)
+        if (!measure(bench, &trials[i % n_trials]))
+            return false;
+    report(bench, trials, n_trials);
+    return true;
 }
 
 static bool prepare(struct bench *bench)
 {
     bench->region = pages_new(REGION_BYTES);
-    bench->x = calloc(MAX_TOKENS * MAX_WIDTH, sizeof(float));
-    bench->out = calloc(MAX_TOKENS * MAX_WIDTH, sizeof(float));
+    bench->x = pages_new(BATCH_BYTES);
+    bench->out = pages_new(BATCH_BYTES);
+    bench->kv = pages_new(BATCH_BYTES);
     bench->sums = calloc(MAX_TOKENS * HIDDEN, sizeof(int64_t));
-    if (!bench->region || !bench->x || !bench->out || !bench->sums)
+    if (!bench->region || !bench->x || !bench->out || !bench->kv || !bench->sums)
         return error_no_memory(&bench->err, "the benchmark");
     pages_prefer_huge(bench->region, REGION_BYTES);
-    /* These bytes are small normal numbers of every type. */
-    memset(bench->region, 0x3a, REGION_BYTES);
-    for (size_t i = 0; i < MAX_TOKENS * MAX_WIDTH; i++)
+    memset(bench->region, FILL_BYTE, REGION_BYTES);
+    for (size_t i = 0; i < MAX_TOKENS * MAX_WIDTH; i++) {
         bench->x[i] = (float)(drand48() - 0.5);
+        bench->kv[i] = FILL_AS_F16;
+    }
     return compute_reserve(bench->compute, MAX_TOKENS, MAX_WIDTH, &bench->err);
 }
 
@@ -199,8 +214,9 @@ int main(int argc, char **argv)
         fprintf(stderr, "bench_kernels: %s\n", bench.err.message);
     compute_free(bench.compute);
     pages_free(bench.region, REGION_BYTES);
-    free(bench.x);
-    free(bench.out);
+    pages_free(bench.x, BATCH_BYTES);
+    pages_free(bench.out, BATCH_BYTES);
+    pages_free(bench.kv, BATCH_BYTES);
     free(bench.sums);
     return ok ? 0 : 1;
 }

@@ -148,8 +148,8 @@ static void test_any_split_gives_the_same_sums(void **state)
     static const struct {
         size_t hidden, n_channels, slice_width, n_tokens;
     } shapes[] = {
-        {64, 512, 128, 1},  {37, 300, 128, 2},   {70, 5, 128, 7},    {133, 389, 128, 14},
-        {9, 4500, 128, 48}, {1031, 140, 32, 13}, {40, 100, 12, 101}, {11, 2700, 1280, 16},
+        {64, 512, 128, 1},  {37, 300, 128, 2},   {70, 5, 128, 7},    {133, 389, 128, 29},
+        {9, 4500, 128, 48}, {1031, 140, 32, 25}, {40, 100, 12, 101}, {11, 2700, 1280, 28},
     };
     struct compute **computes = *state;
     for (size_t i = 0; i < COUNT_OF(shapes) * WEIGHT_TYPE_COUNT; i++) {

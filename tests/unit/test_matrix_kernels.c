@@ -44,8 +44,8 @@ static void check_product(struct compute **computes, enum weight_type type, size
 static void test_products_agree_for_every_tail_and_batch(void **state)
 {
     for (int type = 0; type < WEIGHT_TYPE_COUNT; type++)
-        for (size_t cols = 1; cols <= 33; cols++)
-            for (size_t n_vectors = 1; n_vectors <= 14; n_vectors++)
+        for (size_t cols = 1; cols <= 25; cols++)
+            for (size_t n_vectors = 1; n_vectors <= 30; n_vectors++)
                 check_product(*state, type, 1 + random_below(10), cols, n_vectors, random_below(2));
 }
 
@@ -55,7 +55,7 @@ static void test_products_agree_across_cache_blocks(void **state)
         check_product(*state, type, 7, PANEL_COLS, BLOCK_VECTORS + 1, 0);
         check_product(*state, type, 19, PANEL_COLS + 1, BLOCK_VECTORS, 3);
         check_product(*state, type, 9, 2 * PANEL_COLS + 13, 2 * BLOCK_VECTORS + 5, 0);
-        check_product(*state, type, 9 * BLOCK_ROWS + 3, PANEL_COLS + 9, 13, 0);
+        check_product(*state, type, 9 * BLOCK_ROWS + 3, PANEL_COLS + 9, 26, 0);
     }
 }
 
