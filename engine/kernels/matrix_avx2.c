@@ -69,6 +69,7 @@ __attribute__((noinline)) static void add_rest(enum weight_type type, size_t n_v
     }
 }
 
+/* Loops over the accumulators of a tile of n_vectors. */
 #define EACH_SUM(v, r)                                                                             \
     UNROLLED for (size_t v = 0; (v) < n_vectors; (v)++)                                            \
         UNROLLED for (size_t r = 0; (r) < STRIP_ROWS; (r)++)
@@ -94,15 +95,19 @@ INLINE void tile(enum weight_type type, size_t n_vectors, const struct strip *s,
         size_t end = min_size(col + s->segment, s->n_cols), n_rest = (end - col) % LANES;
         __m256 sums[TILE_VECTORS][STRIP_ROWS];
         EACH_SUM(v, r)
-        sums[v][r] = _mm256_setzero_ps();
+        {
+            sums[v][r] = _mm256_setzero_ps();
+        }
         if (s->resume) {
             EACH_SUM(v, r)
-            sums[v][r] = _mm256_loadu_ps(s->resume + ((first + v) * STRIP_ROWS + r) * LANES);
+            {
+                sums[v][r] = _mm256_loadu_ps(s->resume + ((first + v) * STRIP_ROWS + r) * LANES);
+            }
         }
         for (; col < end - n_rest; col += LANES, ahead += ahead_step) {
             __m256 inputs[TILE_VECTORS];
             prefetch(ahead);
-            if (type == WEIGHT_F32 && n_vectors == 1)
+            if (type == WEIGHT_F32 && n_vectors == 1) /* a step is two cache lines */
                 prefetch(ahead + ahead_step / 2);
             UNROLLED
             for (size_t v = 0; v < n_vectors; v++)
@@ -118,15 +123,21 @@ INLINE void tile(enum weight_type type, size_t n_vectors, const struct strip *s,
         if (n_rest) {
             __m256 spilled[TILE_VECTORS][STRIP_ROWS];
             EACH_SUM(v, r)
-            spilled[v][r] = sums[v][r];
+            {
+                spilled[v][r] = sums[v][r];
+            }
             add_rest(type, n_vectors, s, first, col, n_rest, spilled);
             EACH_SUM(v, r)
-            sums[v][r] = spilled[v][r];
+            {
+                sums[v][r] = spilled[v][r];
+            }
             col = end;
         }
         if (s->suspend) {
             EACH_SUM(v, r)
-            _mm256_storeu_ps(s->suspend + ((first + v) * STRIP_ROWS + r) * LANES, sums[v][r]);
+            {
+                _mm256_storeu_ps(s->suspend + ((first + v) * STRIP_ROWS + r) * LANES, sums[v][r]);
+            }
             return;
         }
         UNROLLED

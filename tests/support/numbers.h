@@ -22,7 +22,7 @@ static inline float random_float(void)
 
 static inline size_t random_below(size_t limit)
 {
-    return (size_t)lrand48() % limit;
+    return (size_t)(drand48() * (double)limit);
 }
 
 static inline size_t whole_pages(size_t size)
