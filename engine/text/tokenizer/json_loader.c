@@ -179,5 +179,7 @@ bool tokenizer_load_json(struct tokenizer *tokenizer, const char *path, struct e
               read_added_tokens(&loader, json_get(document, "added_tokens"));
     buffer_free(&loader.bytes);
     json_free(document);
-    return ok || error_context(err, "%s", path);
+    return ok ||
+           error_context(err, "%s%s", path,
+                         err->kind == ERROR_INVALID ? " is malformed; download it again" : "");
 }
