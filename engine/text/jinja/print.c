@@ -2,6 +2,7 @@
 
 #include "engine/text/jinja/str.h"
 
+#include <float.h>
 #include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
@@ -24,6 +25,21 @@ static void put(struct printer *p, const char *text, bool literal)
     str_append_bytes(p->vm, &p->out, text, strlen(text), literal);
 }
 
+/* Writes `real` with an exponent, and returns whether that reads back as the same number. */
+static bool spell_float(double real, int decimals, char text[48])
+{
+    snprintf(text, 48, "%.*e", decimals, real);
+    if (strtod(text, NULL) == real)
+        return true;
+    /* Doubles are further apart above a power of two, so rounding up may do though nearest fails.
+     */
+    char *last_digit = strchr(text, 'e') - 1;
+    if (*last_digit == '9')
+        return false;
+    ++*last_digit;
+    return strtod(text, NULL) == real;
+}
+
 /* The fewest digits that read back as the same number. */
 static void put_float(struct printer *p, double real, bool literal)
 {
@@ -33,11 +49,10 @@ static void put_float(struct printer *p, double real, bool literal)
         return;
     }
     char text[48];
-    int decimals = -1;
-    do {
-        vm_spend(p->vm, STEPS_PER_CONVERSION);
-        snprintf(text, sizeof text, "%.*e", ++decimals, real);
-    } while (decimals < 16 && strtod(text, NULL) != real);
+    int decimals = 0;
+    while (!spell_float(real, decimals, text) && decimals < DBL_DECIMAL_DIG)
+        decimals++;
+    vm_spend(p->vm, (uint64_t)(decimals + 1) * STEPS_PER_CONVERSION);
     int exponent = (int)strtol(strchr(text, 'e') + 1, NULL, 10);
     if (exponent >= -4 && exponent < 16)
         snprintf(text, sizeof text, "%.*f", decimals > exponent ? decimals - exponent : 1, real);
