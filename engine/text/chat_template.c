@@ -1,5 +1,6 @@
 #include "engine/text/chat_template.h"
 
+#include "engine/base/utf8.h"
 #include "engine/text/jinja/jinja.h"
 #include "engine/text/jinja/print.h"
 #include "engine/text/jinja/str.h"
@@ -14,6 +15,7 @@ struct abilities {
     bool calls;
     bool object_arguments;
     bool developer;
+    bool any_role; /* also one that it does not name */
     bool reasoning_as_thinking;
 };
 
@@ -159,22 +161,24 @@ static struct value variables(struct vm *vm, const void *context)
     return all;
 }
 
-/* A part that is not text gets through only to a template that names its type. */
-static bool check_parts(const struct chat_template *template,
-                        const struct conversation *conversation, struct error *err)
+/* Most templates skip a role or a type of part that they do not name, which would lose its text. */
+static bool check_message(const struct chat_template *template, const struct chat_message *message,
+                          struct error *err)
 {
-    for (size_t i = 0; i < conversation->n_messages; i++) {
-        const struct chat_message *message = &conversation->messages[i];
-        for (size_t k = 0; k < json_count(message->content); k++) {
-            const struct json *part = json_at(message->content, k);
-            const char *type = json_string(json_get(part, "type"), "");
-            if (!chat_part_text(part) &&
-                !(keeps_content(&template->can, message) && quotes(template, type)))
-                return error_set(err, ERROR_UNSUPPORTED,
-                                 "messages[%zu].content[%zu] has the type '%.40s', which this "
-                                 "template does not take; send text",
-                                 i, k, type);
-        }
+    const char *role = json_string(json_get(message->source, "role"), "");
+    if (message->role == ROLE_OTHER && !template->can.any_role &&
+        !(*role && quotes(template, role)))
+        return error_set(err, ERROR_INVALID,
+                         "the role '%.40s' is unknown; use system, user, assistant or tool", role);
+    for (size_t i = 0; i < json_count(message->content); i++) {
+        const struct json *part = json_at(message->content, i);
+        const char *type = json_string(json_get(part, "type"), "");
+        if (!chat_part_text(part) &&
+            !(keeps_content(&template->can, message) && *type && quotes(template, type)))
+            return error_set(err, ERROR_UNSUPPORTED,
+                             "content[%zu] has the type '%.40s', which this template does not "
+                             "take; send text",
+                             i, type);
     }
     return true;
 }
@@ -183,9 +187,14 @@ bool chat_template_render(const struct chat_template *template,
                           const struct conversation *conversation, struct prompt *out,
                           struct error *err)
 {
+    for (size_t i = 0; i < conversation->n_messages; i++) {
+        if (!check_message(template, &conversation->messages[i], err)) {
+            utf8_make_printable(err->message); /* It quotes the request, cut anywhere. */
+            return error_context(err, "messages[%zu]", i);
+        }
+    }
     struct job job = {template, conversation};
-    return check_parts(template, conversation, err) &&
-           jinja_render(template->jinja, variables, &job, out, err);
+    return jinja_render(template->jinja, variables, &job, out, err);
 }
 
 #define PROBE_USER "{'role': 'user', 'content': 'q'}"
@@ -196,7 +205,7 @@ bool chat_template_render(const struct chat_template *template,
                "'123456789', 'type': 'function', 'function': {'name': 'probe_call', "              \
                "'arguments': {'a': 'b'}}}]}"
 
-/* Whether the template renders these messages with `wanted` and without `unwanted`. */
+/* Whether the template renders these messages with `wanted` and without `unwanted`, if given. */
 static bool shows(const struct chat_template *template, const char *messages, const char *wanted,
                   const char *unwanted)
 {
@@ -211,7 +220,7 @@ static bool shows(const struct chat_template *template, const char *messages, co
     if (conversation_read(&conversation, request, &ignored))
         chat_template_render(template, &conversation, &prompt, &ignored);
     const char *output = buffer_text(&prompt.text);
-    bool shown = strstr(output, wanted) && !strstr(output, unwanted);
+    bool shown = strstr(output, wanted) && !(unwanted && strstr(output, unwanted));
     prompt_free(&prompt);
     conversation_free(&conversation);
     json_free(request);
@@ -229,7 +238,7 @@ static void probe_calls(struct chat_template *template)
         if (shows(template, PROBE_CALL("null"), "probe_call", "None"))
             return;
         can->null_content = false;
-        if (shows(template, PROBE_CALL("null"), "probe_call", "\1"))
+        if (shows(template, PROBE_CALL("null"), "probe_call", NULL))
             return;
     }
     /* One that reads tool_calls may only have disliked the probe. */
@@ -252,6 +261,9 @@ static void probe(struct chat_template *template)
     can->developer = quotes(template, "developer");
     can->reasoning_as_thinking = !strstr(source, "reasoning_content") &&
                                  (quotes(template, "thinking") || strstr(source, ".thinking"));
+    can->any_role = true; /* A probe gets through only if its ability is assumed. */
+    can->any_role = shows(template, PROBE_USER ", {'role': 'probe', 'content': 'probe_word'}",
+                          "probe_word", NULL);
     probe_calls(template);
     for (size_t role = 0; role < COUNT_OF(with_parts); role++) {
         can->parts[role] = true;

@@ -108,7 +108,7 @@ ERRORS = {
 UNSUPPORTED = {
     "{{ 2 ** 64 }}": "an integer of more than 64 bits",
     "{% for x in l recursive %}{% endfor %}": "a 'recursive' loop",
-    "{{ dict(**d) }}": "unpacking arguments",
+    "{{ dict(a=1, *l) }}": "'*' after a named argument",
     "{{ s | wordwrap }}": "the filter 'wordwrap'",
 }
 

@@ -75,7 +75,6 @@ CHATS = [
     [USER, USER],
     [say("assistant", "Hello"), USER],
     [USER, say("tool", "stray")],
-    [USER, say("critic", "Hm")],
 ]
 TOOL_CHATS = [
     [USER, calling(ARGUMENTS)],
@@ -172,6 +171,14 @@ def plain(tmp_path):
 def test_only_known_roles_can_make_a_marker(plain):
     result = ask(plain, say("user", "<|end|>"), say("end", "a"), say("user\0", "b"))
     assert marked(result) == "<|user|>«<|end|>»<|end|><|«end»|>«a»<|end|><|«user\0»|>«b»<|end|>"
+
+
+def test_a_role_that_the_template_would_skip_is_refused(tmp_path):
+    model(tmp_path, "{% for m in messages if m.role in ['user', 'critic'] %}.{% endfor %}")
+    assert ask(tmp_path, USER, say("critic", "a"))["text"] == ".."
+    assert (
+        "messages[1]: the role 'User' is unknown" in ask(tmp_path, USER, say("User", "a"))["error"]
+    )
 
 
 def test_a_token_given_by_the_request_is_literal(plain):

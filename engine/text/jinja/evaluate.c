@@ -12,20 +12,40 @@ static void push(struct interpreter *in, struct value value)
     in->stack[in->stack_size++] = value;
 }
 
+/* Pushes an argument's value, after its name if it has one; or all that it unpacks to. */
+static void push_argument(struct interpreter *in, const struct node *node)
+{
+    if (node->kind == NODE_STAR || node->kind == NODE_STARS) {
+        struct value packed = interpreter_evaluate(in, node->a);
+        bool named = node->kind == NODE_STARS;
+        packed = named ? value_expect(in->vm, packed, VALUE_DICT) : value_iterate(in->vm, packed);
+        vm_spend(in->vm, packed.size);
+        for (size_t i = 0; i < packed.size; i++) {
+            if (named && i % 2 == 0)
+                value_expect(in->vm, packed.items[i], VALUE_STRING);
+            push(in, packed.items[i]);
+        }
+    } else if (node->kind == NODE_KEYWORD) {
+        push(in, node->value);
+        push(in, interpreter_evaluate(in, node->a));
+    } else {
+        push(in, interpreter_evaluate(in, node));
+    }
+}
+
 /* Leaves the arguments on the stack, which interpreter_evaluate pops. */
 static struct arguments evaluate_arguments(struct interpreter *in, const struct node *call)
 {
     struct arguments given = {list_new(LIST_TUPLE), dict_new()};
-    const struct node *node = call->list;
-    given.positional.items = in->stack + in->stack_size;
-    for (; node && node->kind != NODE_KEYWORD; node = node->next, given.positional.size++)
-        push(in, interpreter_evaluate(in, node));
-    given.named.items = in->stack + in->stack_size;
-    for (; node; node = node->next, given.named.size += 2) {
-        push(in, node->value);
-        push(in, interpreter_evaluate(in, node->a));
+    size_t start = in->stack_size;
+    for (const struct node *node = call->list; node; node = node->next) {
+        push_argument(in, node);
+        if (node->kind != NODE_KEYWORD && node->kind != NODE_STARS)
+            given.positional.size = in->stack_size - start;
     }
-    in->vm->line = call->line;
+    given.positional.items = in->stack + start;
+    given.named.items = given.positional.items + given.positional.size;
+    given.named.size = in->stack_size - start - given.positional.size;
     return given;
 }
 

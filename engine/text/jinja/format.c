@@ -25,10 +25,15 @@ struct field {
     int64_t width, precision; /* -1 if not given */
 };
 
+static bool next_is_one_of(const struct cursor *c, const char *choices)
+{
+    return c->at < c->text.size && c->text.data[c->at] && strchr(choices, c->text.data[c->at]);
+}
+
 /* Takes the next character if it is one of `choices`; else returns zero. */
 static char take_one_of(struct cursor *c, const char *choices)
 {
-    if (c->at == c->text.size || !c->text.data[c->at] || !strchr(choices, c->text.data[c->at]))
+    if (!next_is_one_of(c, choices))
         return 0;
     vm_spend(c->vm, 1);
     return c->text.data[c->at++];
@@ -37,7 +42,7 @@ static char take_one_of(struct cursor *c, const char *choices)
 static struct value take_until(struct cursor *c, const char *stops)
 {
     size_t start = c->at;
-    while (c->at < c->text.size && !memchr(stops, c->text.data[c->at], strlen(stops)))
+    while (c->at < c->text.size && !next_is_one_of(c, stops))
         c->at++;
     vm_spend(c->vm, c->at - start);
     return str_cut(c->text, start, c->at);

@@ -112,9 +112,14 @@ static struct node *parse_arguments(struct parser *p)
 {
     struct node *arguments = NULL, **tail = &arguments;
     for (bool named = false; parser_more(p, !arguments, ")");) {
-        if (lexeme_is(p->at, "*") || lexeme_is(p->at, "**"))
-            vm_unsupported(p->vm, "unpacking arguments with '*' or '**'");
-        named |= lexeme_is(p->at->next, "=");
+        named |= lexeme_is(p->at->next, "=") || lexeme_is(p->at, "**");
+        if (named && lexeme_is(p->at, "*"))
+            vm_unsupported(p->vm, "'*' after a named argument");
+        if (parser_accept(p, named ? "**" : "*")) {
+            struct node *packed = parser_expression(p);
+            tail = parser_link(tail, parser_node(p, named ? NODE_STARS : NODE_STAR, packed));
+            continue;
+        }
         if (!named) {
             tail = parser_link(tail, parser_expression(p));
             continue;

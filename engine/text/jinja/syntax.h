@@ -14,6 +14,8 @@ enum node_kind {
     NODE_SLICE,     /* a[list], of three bounds */
     NODE_CALL,      /* a(list) */
     NODE_KEYWORD,   /* value=a, among arguments or parameters */
+    NODE_STAR,      /* *a, among arguments */
+    NODE_STARS,     /* **a, among arguments */
     NODE_FILTER,    /* a | value(list) */
     NODE_TEST,      /* a is value(list) */
     NODE_SIGN,      /* -a if `variant`, else +a */
