@@ -1,0 +1,103 @@
+#include "engine/blocks/bank.h"
+
+#include "engine/base/hash.h"
+
+#include <math.h>
+
+#define BASE_SLICE_WIDTH 128
+
+bool bank_check(const struct bank *bank, struct error *err)
+{
+    for (int which = 0; which < EXPERT_MATRIX_COUNT; which++)
+        if ((unsigned)bank->types[which] >= WEIGHT_TYPE_COUNT)
+            return error_set(err, ERROR_UNSUPPORTED,
+                             "weight type %u is unknown to this version; upgrade it",
+                             (unsigned)bank->types[which]);
+    const struct activation *activation = &bank->activation;
+    if ((unsigned)activation->kind >= ACTIVATION_KIND_COUNT || isnan(activation->gate_limit) ||
+        isnan(activation->up_limit))
+        return error_set(err, ERROR_UNSUPPORTED,
+                         "activation %u is unknown to this version; upgrade it",
+                         (unsigned)activation->kind);
+    if (bank->n_experts < 1 || bank->n_experts > BANK_MAX_EXPERTS || bank->hidden < 1 ||
+        bank->hidden > BANK_MAX_HIDDEN || bank->width < 1 ||
+        bank_slice_count(bank) > BANK_MAX_SLICES)
+        return error_set(err, ERROR_UNSUPPORTED,
+                         "a layer of %u experts of %u x %u is outside the limits of %d experts of "
+                         "%zu x %d",
+                         bank->n_experts, bank->width, bank->hidden, BANK_MAX_EXPERTS,
+                         BANK_MAX_SLICES * bank_slice_width(bank), BANK_MAX_HIDDEN);
+    return true;
+}
+
+uint64_t bank_hash(uint64_t seed, const struct bank *bank)
+{
+    const uint32_t numbers[] = {bank->n_experts,      bank->hidden,   bank->width,
+                                bank->types[0],       bank->types[1], bank->types[2],
+                                bank->activation.kind};
+    const float limits[] = {bank->activation.gate_limit, bank->activation.up_limit};
+    return hash_bytes(hash_bytes(seed, numbers, sizeof numbers), limits, sizeof limits);
+}
+
+size_t bank_slice_width(const struct bank *bank)
+{
+    /* Blocks are powers of two, so the largest is a multiple of the others. */
+    size_t block = 1;
+    for (int which = 0; which < EXPERT_MATRIX_COUNT; which++) {
+        for (int plane = 0; plane < PLANE_COUNT; plane++) {
+            const struct plane_format *format = &weight_format(bank->types[which])->planes[plane];
+            block = max_size(block, which == EXPERT_DOWN ? format->block_cols : format->block_rows);
+        }
+    }
+    return round_up(BASE_SLICE_WIDTH, block);
+}
+
+size_t bank_slice_count(const struct bank *bank)
+{
+    return divide_up(bank->width, bank_slice_width(bank));
+}
+
+size_t bank_slice_channels(const struct bank *bank, size_t slice)
+{
+    size_t width = bank_slice_width(bank);
+    return min_size(width, bank->width - slice * width);
+}
+
+uint64_t bank_all_slices(const struct bank *bank)
+{
+    size_t count = bank_slice_count(bank);
+    return count >= 64 ? UINT64_MAX : ((uint64_t)1 << count) - 1;
+}
+
+struct matrix bank_matrix(const struct bank *bank, int which, size_t channels)
+{
+    if (which == EXPERT_DOWN)
+        return matrix_view(bank->types[which], bank->hidden, channels, NULL, NULL);
+    return matrix_view(bank->types[which], channels, bank->hidden, NULL, NULL);
+}
+
+size_t bank_plane_bytes(const struct bank *bank, int which, int plane, size_t channels)
+{
+    struct matrix shape = bank_matrix(bank, which, channels);
+    return plane_rows(shape.type, plane, shape.rows) *
+           plane_row_bytes(shape.type, plane, shape.cols);
+}
+
+size_t bank_expert_bytes(const struct bank *bank)
+{
+    size_t bytes = 0;
+    for (int which = 0; which < EXPERT_MATRIX_COUNT; which++)
+        for (int plane = 0; plane < PLANE_COUNT; plane++)
+            bytes += bank_plane_bytes(bank, which, plane, bank->width);
+    return bytes;
+}
+
+struct matrix bank_window(const struct bank *bank, int which, const struct matrix *whole,
+                          size_t first, size_t count)
+{
+    size_t width = bank_slice_width(bank);
+    size_t start = first * width, channels = min_size(count * width, bank->width - start);
+    if (which == EXPERT_DOWN)
+        return matrix_window(whole, 0, whole->rows, start, channels);
+    return matrix_window(whole, start, channels, 0, whole->cols);
+}

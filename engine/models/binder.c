@@ -1,0 +1,229 @@
+#include "engine/models/binder.h"
+
+#include "engine/models/layout.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+
+struct name {
+    char text[256];
+};
+
+/* Formats the arguments that follow `format` in the calling function. */
+#define FORMAT_INTO(array, format)                                                                 \
+    do {                                                                                           \
+        va_list args;                                                                              \
+        va_start(args, format);                                                                    \
+        vsnprintf(array, sizeof(array), format, args);                                             \
+        va_end(args);                                                                              \
+    } while (0)
+
+PRINTF_LIKE(1, 2) static struct name name_of(const char *format, ...)
+{
+    struct name name;
+    FORMAT_INTO(name.text, format);
+    return name;
+}
+
+void binder_fail(struct binder *binder, enum error_kind kind, const char *format, ...)
+{
+    if (binder->failed)
+        return;
+    binder->failed = true;
+    binder->err->kind = kind;
+    FORMAT_INTO(binder->err->message, format);
+}
+
+void *binder_alloc(struct binder *binder, size_t count, size_t size)
+{
+    void *memory = binder->failed ? NULL : arena_alloc(&binder->model->arena, count, size);
+    if (!memory)
+        binder_fail(binder, ERROR_NO_MEMORY, "out of memory for the model's description");
+    return memory;
+}
+
+bool binder_finish(struct binder *binder)
+{
+    struct model *model = binder->model;
+    if (model->entry_table.failed || model->region_table.failed)
+        binder_fail(binder, ERROR_NO_MEMORY, "out of memory for the model's description");
+    config_require(binder, !binder->request->banks || model->n_banks == binder->request->n_banks,
+                   "it has fewer layers of experts than when the model was spread");
+    model->entries = (const struct trunk_entry *)model->entry_table.data;
+    model->n_entries = model->entry_table.size / sizeof *model->entries;
+    model->regions = (const struct state_region *)model->region_table.data;
+    model->n_regions = model->region_table.size / sizeof *model->regions;
+    return !binder->failed;
+}
+
+bool binder_has_tensor(const struct binder *binder, const char *format, ...)
+{
+    struct name name;
+    FORMAT_INTO(name.text, format);
+    return binder->model->checkpoint && layout_exists(binder->model->checkpoint, name.text);
+}
+
+static bool find_matrix(struct binder *binder, const char *name, size_t count, size_t rows,
+                        size_t cols, struct stored_matrix *found)
+{
+    const struct checkpoint *checkpoint = binder->model->checkpoint;
+    const char *dtype = json_string(config_get(binder, "dtype|torch_dtype"), "");
+    *found = (struct stored_matrix){.type = layout_assumed_type(dtype)};
+    if (!binder->failed && checkpoint)
+        binder->failed = !layout_find(checkpoint, name, count, rows, cols, found, binder->err);
+    return !binder->failed;
+}
+
+static void add_entry(struct binder *binder, struct trunk_entry entry, size_t rows, size_t cols,
+                      const char *name)
+{
+    struct stored_matrix stored;
+    if (!find_matrix(binder, name, 1, rows, cols, &stored))
+        return;
+    entry.shape = matrix_view(stored.type, rows, cols, NULL, NULL);
+    for (int plane = 0; plane < PLANE_COUNT; plane++)
+        entry.tensors[plane] = stored.tensors[plane];
+    if (entry.matrix)
+        *entry.matrix = entry.shape;
+    if (entry.role == TRUNK_MATRIX)
+        binder->model->max_cols = max_size(binder->model->max_cols, cols);
+    buffer_append(&binder->model->entry_table, &entry, sizeof entry);
+}
+
+void bind_matrix(struct binder *binder, struct matrix *matrix, size_t rows, size_t cols,
+                 const char *format, ...)
+{
+    struct name name;
+    FORMAT_INTO(name.text, format);
+    add_entry(binder, (struct trunk_entry){TRUNK_MATRIX, .matrix = matrix}, rows, cols, name.text);
+}
+
+void bind_lookup(struct binder *binder, struct matrix *matrix, size_t rows, size_t cols,
+                 const char *format, ...)
+{
+    struct name name;
+    FORMAT_INTO(name.text, format);
+    add_entry(binder, (struct trunk_entry){TRUNK_LOOKUP, .matrix = matrix}, rows, cols, name.text);
+}
+
+void bind_vector(struct binder *binder, const float **vector, size_t count, const char *format, ...)
+{
+    struct name name;
+    FORMAT_INTO(name.text, format);
+    add_entry(binder, (struct trunk_entry){TRUNK_VECTOR, .vector = vector}, 1, count, name.text);
+}
+
+size_t bind_state(struct binder *binder, size_t page_bytes, size_t page_positions)
+{
+    struct buffer *table = &binder->model->region_table;
+    const struct state_region region = {page_bytes, page_positions};
+    size_t id = table->size / sizeof region;
+    buffer_append(table, &region, sizeof region);
+    return id;
+}
+
+/* Records that one matrix of an expert is the `index`th of its shape in the stored tensors. */
+static void place_matrix(const struct bank *bank, int which, const struct stored_matrix *stored,
+                         size_t index, struct expert_place *place)
+{
+    for (int plane = 0; plane < PLANE_COUNT; plane++) {
+        const struct tensor *tensor = stored->tensors[plane];
+        if (tensor)
+            place->planes[which][plane] = (struct extent){
+                .offset =
+                    tensor->offset + index * bank_plane_bytes(bank, which, plane, bank->width),
+                .file = tensor->file,
+            };
+    }
+}
+
+static void place_separate(struct binder *binder, struct bank *bank, const char *prefix,
+                           const struct expert_naming *naming, struct expert_place *places)
+{
+    for (size_t expert = 0; expert < (places ? bank->n_experts : 1); expert++) {
+        for (int which = 0; which < EXPERT_MATRIX_COUNT; which++) {
+            struct name name =
+                name_of("%s%s%zu.%s", prefix, naming->experts, expert, naming->matrices[which]);
+            struct matrix shape = bank_matrix(bank, which, bank->width);
+            struct stored_matrix stored;
+            if (!find_matrix(binder, name.text, 1, shape.rows, shape.cols, &stored))
+                return;
+            if (expert > 0 && stored.type != bank->types[which])
+                binder_fail(
+                    binder, ERROR_UNSUPPORTED,
+                    "the tensor %s is %s, unlike the same tensor of the layer's first expert",
+                    name.text, weight_format(stored.type)->name);
+            bank->types[which] = stored.type;
+            if (places)
+                place_matrix(bank, which, &stored, 0, &places[expert]);
+        }
+    }
+}
+
+static void place_fused(struct binder *binder, struct bank *bank, const char *prefix,
+                        const struct expert_naming *naming, struct expert_place *places)
+{
+    struct stored_matrix gate_up, down;
+    if (!find_matrix(binder, name_of("%s%s", prefix, naming->gate_up).text, bank->n_experts,
+                     2 * (size_t)bank->width, bank->hidden, &gate_up) ||
+        !find_matrix(binder, name_of("%s%s", prefix, naming->down).text, bank->n_experts,
+                     bank->hidden, bank->width, &down))
+        return;
+    bank->types[EXPERT_GATE] = bank->types[EXPERT_UP] = gate_up.type;
+    bank->types[EXPERT_DOWN] = down.type;
+    for (size_t expert = 0; places && expert < bank->n_experts; expert++) {
+        place_matrix(bank, EXPERT_GATE, &gate_up, 2 * expert, &places[expert]);
+        place_matrix(bank, EXPERT_UP, &gate_up, 2 * expert + 1, &places[expert]);
+        place_matrix(bank, EXPERT_DOWN, &down, expert, &places[expert]);
+    }
+}
+
+static const struct expert_naming *choose_naming(const struct binder *binder, const char *prefix,
+                                                 const struct expert_naming *namings)
+{
+    for (const struct expert_naming *naming = namings; naming->experts || naming->down; naming++)
+        if (naming->down ? binder_has_tensor(binder, "%s%s", prefix, naming->down)
+                         : binder_has_tensor(binder, "%s%s0.%s", prefix, naming->experts,
+                                             naming->matrices[EXPERT_DOWN]))
+            return naming;
+    return namings;
+}
+
+/* The experts are elsewhere: the bank is as it was recorded, if the config still agrees. */
+static void recall_bank(struct binder *binder, struct bank *bank, size_t id)
+{
+    const struct model_request *request = binder->request;
+    for (int which = 0; id < request->n_banks && which < EXPERT_MATRIX_COUNT; which++)
+        bank->types[which] = request->banks[id].types[which];
+    config_require(binder,
+                   id < request->n_banks && bank_hash(0, bank) == bank_hash(0, &request->banks[id]),
+                   "its experts are not those that the model had when it was spread");
+}
+
+int bind_bank(struct binder *binder, const struct bank *shape, const struct expert_naming *namings,
+              const char *prefix_format, ...)
+{
+    struct model *model = binder->model;
+    struct name prefix;
+    FORMAT_INTO(prefix.text, prefix_format);
+    config_require(binder, model->n_banks < MODEL_MAX_BANKS, "it has over 1024 layers of experts");
+    if (binder->failed)
+        return NO_BANK;
+    size_t id = model->n_banks++;
+    struct bank *bank = &model->banks[id];
+    *bank = *shape;
+    if (binder->request->banks) {
+        recall_bank(binder, bank, id);
+    } else {
+        if (model->checkpoint)
+            model->places[id] = binder_alloc(binder, bank->n_experts, sizeof *model->places[id]);
+        const struct expert_naming *naming = choose_naming(binder, prefix.text, namings);
+        (naming->down ? place_fused : place_separate)(binder, bank, prefix.text, naming,
+                                                      model->places[id]);
+    }
+    if (!binder->failed && !bank_check(bank, binder->err)) {
+        error_context(binder->err, "%s", binder->config_path);
+        binder->failed = true;
+    }
+    return (int)id;
+}

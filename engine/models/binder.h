@@ -1,0 +1,71 @@
+/* What a family uses to describe itself: it reads its config and declares its weights through a
+ * binder, which checks them against the checkpoint. The first error sticks, and later calls return
+ * harmless values, so that a description reads straight through. */
+#pragma once
+
+#include "engine/blocks/rope.h"
+#include "engine/models/model.h"
+
+#include <math.h>
+
+#define NO_BANK (-1)
+
+struct binder {
+    struct model *model;
+    const struct model_request *request;
+    const struct json *config; /* the object that config_* read */
+    const char *config_path;
+    struct error *err;
+    bool failed;
+};
+
+void binder_fail(struct binder *binder, enum error_kind kind, const char *format, ...)
+    PRINTF_LIKE(3, 4);
+/* Zeroed memory that lives as long as the model, or NULL once the binder has failed. */
+void *binder_alloc(struct binder *binder, size_t count, size_t size);
+bool binder_finish(struct binder *binder);
+
+/* ---- The config (config.c). `keys` is a key, or its spellings as "one|other". A null counts as
+ * absent, and gives `otherwise`. ---- */
+
+#define REQUIRED_SIZE SIZE_MAX
+#define REQUIRED_NUMBER NAN
+
+const struct json *config_get(const struct binder *binder, const char *keys);
+/* A whole number from 1 to `max`. */
+size_t config_size(struct binder *binder, const char *keys, size_t otherwise, size_t max);
+/* A finite number above 0. */
+double config_number(struct binder *binder, const char *keys, double otherwise);
+bool config_flag(struct binder *binder, const char *keys, bool otherwise);
+/* Whether a list of whole numbers holds this one. */
+bool config_lists(struct binder *binder, const char *keys, size_t number);
+/* Fails with "config.json: `rule`" unless the rule holds. */
+void config_require(struct binder *binder, bool holds, const char *rule);
+/* rope_theta and rope_scaling, or the rope_parameters that transformers 5 saves in their place. */
+struct rope_config config_rope(struct binder *binder, size_t n_dims, double default_theta);
+
+/* ---- The weights (binder.c). A name is a printf format. The field is filled when the trunk is
+ * loaded, so it must lie in memory from binder_alloc. ---- */
+
+bool binder_has_tensor(const struct binder *binder, const char *format, ...) PRINTF_LIKE(2, 3);
+void bind_matrix(struct binder *binder, struct matrix *matrix, size_t rows, size_t cols,
+                 const char *format, ...) PRINTF_LIKE(5, 6);
+void bind_lookup(struct binder *binder, struct matrix *matrix, size_t rows, size_t cols,
+                 const char *format, ...) PRINTF_LIKE(5, 6);
+void bind_vector(struct binder *binder, const float **vector, size_t count, const char *format, ...)
+    PRINTF_LIKE(4, 5);
+
+/* One way to name a layer's experts, after a prefix. Either each has its own three tensors, named
+ * by `experts`, its number, a dot and one of `matrices`; or all share two, gate_up [E][2I][H] with
+ * the gate's rows first, and down [E][H][I]. A list of namings ends with one of zeros. */
+struct expert_naming {
+    const char *experts, *matrices[EXPERT_MATRIX_COUNT];
+    const char *gate_up, *down;
+};
+
+/* Takes the first naming that the checkpoint uses, and the types from it. Returns the bank's id. */
+int bind_bank(struct binder *binder, const struct bank *shape, const struct expert_naming *namings,
+              const char *prefix_format, ...) PRINTF_LIKE(4, 5);
+
+/* Returns the id by which sequence_region finds it. */
+size_t bind_state(struct binder *binder, size_t page_bytes, size_t page_positions);

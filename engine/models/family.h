@@ -1,0 +1,26 @@
+/* A family of models: how to read its config and tensors, and its forward pass. A layer has two
+ * halves, before and after the routed experts, which someone else computes in between. */
+#pragma once
+
+#include "engine/models/binder.h"
+#include "engine/models/step.h"
+
+struct family {
+    const char *model_type;
+
+    /* Reads the config and declares the weights, banks and state. */
+    void (*bind)(struct binder *binder);
+    /* Returns the family's scratch for step->max_rows rows, allocated from step->arena. */
+    void *(*prepare)(struct step *step);
+
+    bool (*embed)(struct step *step, struct error *err);
+    /* Ends by filling step->routed, whose bank stays NO_BANK if the layer is dense. */
+    bool (*before_experts)(struct step *step, size_t layer, struct error *err);
+    /* Optional: guesses the routes of the following layer into step->guessed. */
+    void (*guess_routes)(struct step *step, size_t layer);
+    bool (*after_experts)(struct step *step, size_t layer, struct error *err);
+    /* out[n_rows][vocab], for the rows from `first`. */
+    void (*logits)(struct step *step, size_t first, size_t n_rows, float *out);
+};
+
+extern const struct family granitemoe_family, olmoe_family, qwen3_moe_family;

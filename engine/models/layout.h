@@ -1,0 +1,20 @@
+/* How a matrix is spelled in a checkpoint: which tensors make it up, and what weight type that is.
+ * A checkpoint may mix types, so each matrix is judged by its own tensors. */
+#pragma once
+
+#include "engine/formats/checkpoint.h"
+#include "engine/kernels/weights.h"
+
+struct stored_matrix {
+    enum weight_type type;
+    const struct tensor *tensors[PLANE_COUNT];
+};
+
+/* Whether the checkpoint has the matrix whose plain tensor would have this name. */
+bool layout_exists(const struct checkpoint *checkpoint, const char *name);
+/* Finds `count` matrices of [rows][cols], stacked in one set of tensors. One row, with a count of
+ * one, may be stored in any shape of that size. */
+bool layout_find(const struct checkpoint *checkpoint, const char *name, size_t count, size_t rows,
+                 size_t cols, struct stored_matrix *found, struct error *err);
+/* The type that a config implies for its matrices, when there are no headers to look at. */
+enum weight_type layout_assumed_type(const char *config_dtype);

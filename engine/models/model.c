@@ -1,0 +1,116 @@
+#include "engine/models/model.h"
+
+#include "engine/base/file.h"
+#include "engine/models/family.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#define MAX_CONFIG_BYTES (16 * MIB)
+
+static const struct family *const families[] = {
+    &granitemoe_family,
+    &olmoe_family,
+    &qwen3_moe_family,
+};
+
+static bool read_config(struct model *model, const char *path, struct error *err)
+{
+    if (!source_find(model->source, "config.json"))
+        return error_set(err, ERROR_NOT_FOUND,
+                         "%s is missing; give the folder that holds config.json and the weights",
+                         path);
+    struct buffer text = {0};
+    if (source_load(model->source, "config.json", MAX_CONFIG_BYTES, &text, err) &&
+        file_decode_text(&text, path, err))
+        model->config = json_parse(buffer_text(&text), text.size, path, err);
+    buffer_free(&text);
+    return model->config != NULL;
+}
+
+static bool find_family(struct model *model, const char *path, struct error *err)
+{
+    const char *model_type = json_string(json_get(model->config, "model_type"), "");
+    struct buffer known = {0};
+    for (size_t i = 0; i < COUNT_OF(families); i++) {
+        if (strcmp(model_type, families[i]->model_type) == 0)
+            model->family = families[i];
+        buffer_printf(&known, "%s%s", i ? ", " : "", families[i]->model_type);
+    }
+    if (!model->family)
+        error_set(err, ERROR_UNSUPPORTED, "%s has the model_type '%.80s'; Shimmer runs %s", path,
+                  model_type, buffer_text(&known));
+    buffer_free(&known);
+    return model->family != NULL;
+}
+
+static bool describe(struct model *model, const struct model_request *request, struct error *err)
+{
+    struct path path;
+    if (!path_format(&path, err, "%s/config.json", model->source->location) ||
+        !read_config(model, path.text, err) || !find_family(model, path.text, err))
+        return false;
+    if (!request->config_only) {
+        model->checkpoint = checkpoint_open(model->source, err);
+        if (!model->checkpoint)
+            return false;
+    }
+    const struct json *text_config = json_get(model->config, "text_config");
+    struct binder binder = {
+        .model = model,
+        .request = request,
+        .config = text_config ? text_config : model->config,
+        .config_path = path.text,
+        .err = err,
+    };
+    model->family->bind(&binder);
+    return binder_finish(&binder);
+}
+
+struct model *model_open(struct source *source, const struct model_request *request,
+                         struct error *err)
+{
+    struct model *model = calloc(1, sizeof *model);
+    if (!model) {
+        error_no_memory(err, "the model");
+        return NULL;
+    }
+    model->source = source;
+    if (!describe(model, request, err)) {
+        model_close(model);
+        return NULL;
+    }
+    return model;
+}
+
+void model_close(struct model *model)
+{
+    if (!model)
+        return;
+    checkpoint_close(model->checkpoint);
+    json_free(model->config);
+    arena_free(&model->arena);
+    buffer_free(&model->entry_table);
+    buffer_free(&model->region_table);
+    free(model);
+}
+
+uint64_t model_expert_bytes(const struct model *model)
+{
+    uint64_t bytes = 0;
+    for (size_t i = 0; i < model->n_banks; i++)
+        bytes += model->banks[i].n_experts * bank_expert_bytes(&model->banks[i]);
+    return bytes;
+}
+
+uint64_t model_trunk_bytes(const struct model *model, enum trunk_role role)
+{
+    uint64_t bytes = 0;
+    for (size_t i = 0; i < model->n_entries; i++) {
+        const struct matrix *shape = &model->entries[i].shape;
+        enum weight_type type = role == TRUNK_VECTOR ? WEIGHT_F32 : shape->type;
+        if (model->entries[i].role == role)
+            bytes += matrix_bytes(type, shape->rows, shape->cols);
+    }
+    return bytes;
+}

@@ -1,0 +1,80 @@
+/* A model: its sizes, its banks of experts and the tensors of its trunk. Opening one reads only
+ * the config and the headers; trunk.h brings in the weights. It holds no conversation's state. */
+#pragma once
+
+#include "engine/base/json.h"
+#include "engine/blocks/bank.h"
+#include "engine/formats/checkpoint.h"
+
+/* Where bytes lie among the source's files. */
+struct extent {
+    uint64_t offset;
+    uint32_t file;
+};
+
+struct expert_place {
+    struct extent planes[EXPERT_MATRIX_COUNT][PLANE_COUNT];
+};
+
+enum trunk_role {
+    TRUNK_MATRIX, /* multiplied for every token */
+    TRUNK_LOOKUP, /* one row is read for each token */
+    TRUNK_VECTOR, /* small, and widened to f32 when loaded */
+};
+
+/* One weight of the trunk, and the family's field that is to receive it. */
+struct trunk_entry {
+    enum trunk_role role;
+    struct matrix shape;                       /* without data; a vector is one row */
+    const struct tensor *tensors[PLANE_COUNT]; /* NULL if the model was opened from its config */
+    struct matrix *matrix;
+    const float **vector;
+};
+
+/* A part of a sequence's state, which grows by a page for every so many positions. */
+struct state_region {
+    size_t page_bytes, page_positions;
+};
+
+struct model {
+    const struct family *family;
+    struct source *source;         /* borrowed */
+    struct checkpoint *checkpoint; /* NULL if the model was opened from its config */
+    struct json *config;
+
+    size_t vocab, n_layers, max_positions;
+    size_t top_k;    /* the most experts that a token uses in one layer */
+    size_t max_cols; /* the longest input of any trunk matrix */
+
+    size_t n_banks;
+    struct bank banks[MODEL_MAX_BANKS];
+    struct expert_place *places[MODEL_MAX_BANKS]; /* [n_experts], if the checkpoint has them */
+
+    size_t n_entries, n_regions;
+    const struct trunk_entry *entries;
+    const struct state_region *regions;
+
+    void *weights; /* the family's own */
+    struct arena arena;
+    struct buffer entry_table, region_table;
+};
+
+struct model_request {
+    bool config_only; /* assume the types that the config implies, and open no weights */
+    bool precise;     /* keep the caches in f32 */
+    /* For a checkpoint that holds only the trunk: the banks that the whole one had. */
+    const struct bank *banks;
+    size_t n_banks;
+};
+
+/* The source must outlive the model. */
+struct model *model_open(struct source *source, const struct model_request *request,
+                         struct error *err);
+void model_close(struct model *model);
+
+/* Tells models and revisions apart without reading them whole: a hash of the shapes and types, and
+ * of samples from across the trunk and the experts. */
+bool model_fingerprint(const struct model *model, uint64_t *fingerprint, struct error *err);
+uint64_t model_expert_bytes(const struct model *model);
+/* The bytes that a role's weights take once loaded. */
+uint64_t model_trunk_bytes(const struct model *model, enum trunk_role role);

@@ -1,0 +1,51 @@
+/* A step: a batch of rows on its way through the layers. Prefill and decode are both steps. All of
+ * its memory is allocated once, for `max_rows` rows. */
+#pragma once
+
+#include "engine/blocks/router.h"
+#include "engine/models/sequence.h"
+
+/* The rows of one sequence are adjacent, and at consecutive positions. */
+struct step_row {
+    struct sequence *sequence;
+    size_t position;
+    int32_t token;
+};
+
+/* A layer's work for the routed experts. */
+struct routed {
+    int bank; /* or NO_BANK */
+    size_t n_rows, top_k;
+    struct route *routes; /* [n_rows][top_k], best first */
+    const float *inputs;  /* [n_rows][the bank's hidden] */
+    float *outputs;       /* the same shape: each row's weighted sum of its experts */
+};
+
+struct step {
+    const struct model *model;
+    struct compute *compute;
+    bool precise;
+    size_t max_rows, n_rows;
+    struct step_row *rows;
+    struct routed routed;
+    struct routed guessed; /* routes only */
+    void *scratch;         /* the family's own */
+    struct arena arena;
+};
+
+struct step *step_new(const struct model *model, struct compute *compute, size_t max_rows,
+                      bool precise, struct error *err);
+void step_free(struct step *step);
+
+/* For a family's `prepare`: [max_rows][width]. step_new checks for failure. */
+float *step_buffer(struct step *step, size_t width);
+
+/* out[n_rows][matrix->rows] = x[n_rows][matrix->cols] times the matrix. */
+void step_multiply(const struct step *step, float *out, const struct matrix *matrix, const float *x,
+                   size_t n_rows);
+/* Normalises `count` vectors of `width` values each. */
+void step_rms_norm(const struct step *step, float *out, const float *x, const float *weight,
+                   float eps, size_t count, size_t width);
+/* Calls task(step, row, context) for every row, on the pool when there are enough of them. */
+void step_each_row(struct step *step, void (*task)(struct step *, size_t, const void *),
+                   const void *context);
