@@ -16,7 +16,8 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/bin)
 
 # Logits must not depend on the compiler's choice to fuse a multiply with an add.
 add_compile_options(-ffp-contract=off -fno-math-errno
-  -Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvla -Wformat-security)
+  -Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvla -Wformat-security
+  -Wno-missing-field-initializers)
 add_compile_definitions(_GNU_SOURCE _FILE_OFFSET_BITS=64 SHIMMER_VERSION="${PROJECT_VERSION}")
 if(SHIMMER_WERROR)
   add_compile_options(-Werror)
@@ -54,10 +55,25 @@ endfunction()
 
 folder_library(engine PkgConfig::json-c PkgConfig::libxxhash PkgConfig::libpcre2-8
   PkgConfig::libutf8proc Threads::Threads m)
-folder_library(coordinator engine PkgConfig::libcurl PkgConfig::libcrypto PkgConfig::libedit)
+folder_library(proto engine PkgConfig::libzmq PkgConfig::libprotobuf-c)
+folder_library(worker proto PkgConfig::liburing)
+folder_library(coordinator proto PkgConfig::libcurl PkgConfig::libcrypto PkgConfig::libedit)
+
+find_program(PROTOC protoc-c REQUIRED)
+set(generated ${CMAKE_BINARY_DIR}/generated)
+file(MAKE_DIRECTORY ${generated})
+add_custom_command(OUTPUT ${generated}/wire.pb-c.c ${generated}/wire.pb-c.h
+  COMMAND ${PROTOC} --proto_path=${PROJECT_SOURCE_DIR}/proto --c_out=${generated} wire.proto
+  DEPENDS proto/wire.proto)
+add_custom_target(generated_sources DEPENDS ${generated}/wire.pb-c.h)
+add_dependencies(proto generated_sources)
+target_sources(proto PRIVATE ${generated}/wire.pb-c.c)
+target_include_directories(proto SYSTEM PUBLIC ${generated})
 
 add_executable(shimmer coordinator/cli/main.c)
 target_link_libraries(shimmer PRIVATE coordinator)
+add_executable(shimmer-worker worker/main.c)
+target_link_libraries(shimmer-worker PRIVATE worker)
 
 if(SHIMMER_TESTS)
   enable_testing()

@@ -9,6 +9,5 @@ struct command {
     bool (*run)(int argc, char **argv, struct error *err);
 };
 
-extern const struct command tokenize_command;
-extern const struct command template_command;
-extern const struct command pull_command __attribute__((weak));
+extern const struct command run_command, chat_command, perplexity_command, pull_command,
+    tokenize_command, template_command;

@@ -1,6 +1,7 @@
 #include "coordinator/cli/locate.h"
 
 #include "coordinator/hub/hub.h"
+#include "engine/models/model.h"
 
 #include <errno.h>
 #include <libgen.h>
@@ -81,6 +82,19 @@ struct source *locate_source(const char *model, struct error *err)
     return locate_local(model, &folder, err) ? source_open_folder(folder.text, err) : NULL;
 }
 
-/* commands.h declares this weak, and a weak reference takes nothing from a static library. */
-extern const struct command pull_command;
-__attribute__((used)) static const struct command *const linked_command = &pull_command;
+bool locate_runnable_model(const char *model, struct path *folder, struct error *err)
+{
+    if (hub_is_name(model)) {
+        struct source *source = locate_model(model, FILES_CONFIG, folder, err)
+                                    ? source_open_folder(folder->text, err)
+                                    : NULL;
+        struct model *described =
+            source ? model_open(source, &(struct model_request){.config_only = true}, err) : NULL;
+        bool runnable = described != NULL;
+        model_close(described);
+        source_close(source);
+        if (!runnable)
+            return false;
+    }
+    return locate_model(model, FILES_ALL, folder, err);
+}

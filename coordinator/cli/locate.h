@@ -9,6 +9,10 @@
 /* Gives a folder on this machine, downloading as needed. `files` is a sum of enum model_files. */
 bool locate_model(const char *model, unsigned files, struct path *folder, struct error *err);
 
+/* The same with all files, but a model that Shimmer cannot run is refused before its weights are
+ * downloaded. */
+bool locate_runnable_model(const char *model, struct path *folder, struct error *err);
+
 /* Opens the files where they are, and downloads none: a model on the Hub that is not complete on
  * this machine is read by byte ranges. Close the result with source_close. */
 struct source *locate_source(const char *model, struct error *err);

@@ -5,9 +5,8 @@
 #include <string.h>
 
 static const struct command *const commands[] = {
-    &pull_command,
-    &tokenize_command,
-    &template_command,
+    &run_command,  &chat_command,     &perplexity_command,
+    &pull_command, &tokenize_command, &template_command,
 };
 
 static void print_help(FILE *out)
@@ -17,8 +16,7 @@ static void print_help(FILE *out)
           "Commands:\n",
           out);
     for (size_t i = 0; i < COUNT_OF(commands); i++)
-        if (commands[i])
-            fprintf(out, "  %-12s%s\n", commands[i]->name, commands[i]->summary);
+        fprintf(out, "  %-12s%s\n", commands[i]->name, commands[i]->summary);
     fputs("\nMODEL is a checkpoint folder or hf://org/repo.\n"
           "`shimmer COMMAND --help` lists a command's options.\n",
           out);
@@ -36,7 +34,7 @@ static bool dispatch(int argc, char **argv, struct error *err)
         return true;
     }
     for (size_t i = 0; i < COUNT_OF(commands); i++)
-        if (commands[i] && strcmp(word, commands[i]->name) == 0)
+        if (strcmp(word, commands[i]->name) == 0)
             return commands[i]->run(argc, argv, err);
     return error_set(err, ERROR_USAGE, "unknown command '%s'; see `shimmer --help`", word);
 }

@@ -1,0 +1,37 @@
+/* A layer's routed experts, computed by the workers. All are asked before any is awaited, and the
+ * replies are added as integers, so their order cannot change the result. One thread owns it. */
+#pragma once
+
+#include "coordinator/cluster/links.h"
+#include "engine/models/step.h"
+
+/* What the handshake names. */
+struct model_identity {
+    const char *name;
+    uint64_t fingerprint;
+};
+
+/* Totals since dispatch_open; the caller may zero them. */
+struct worker_stats {
+    uint64_t bytes_read, cache_hits, cache_misses, prefetched;
+    double elapsed_s, compute_s, drive_busy_s;
+    /* While the layer waited for this worker, the last to finish. */
+    double critical_compute_s, critical_drive_s;
+};
+
+struct dispatch;
+
+/* Shakes hands with every worker, and checks that between them they hold every slice. The
+ * arguments must outlive the dispatch. */
+struct dispatch *dispatch_open(struct links *links, const struct model_identity *identity,
+                               const struct step *step, struct error *err);
+void dispatch_close(struct dispatch *dispatch);
+/* One for each link. */
+struct worker_stats *dispatch_stats(struct dispatch *dispatch);
+
+bool dispatch_submit(struct dispatch *dispatch, const struct routed *routed, struct error *err);
+/* Tells the workers the first `n_routes` of each row, so that they can start to read. */
+void dispatch_hint(struct dispatch *dispatch, const struct routed *guessed, size_t n_routes);
+/* Fills routed->outputs. After a failure here or in dispatch_submit, the next layer starts clean.
+ */
+bool dispatch_collect(struct dispatch *dispatch, const struct routed *routed, struct error *err);

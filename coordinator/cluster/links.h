@@ -1,0 +1,53 @@
+/* The connections to a set of workers: requests, replies, and noticing who has failed.
+ * One thread owns them. Every error begins with the worker's address. */
+#pragma once
+
+#include "engine/base/common.h"
+#include "proto/socket.h"
+
+#define MAX_WORKERS 64
+
+struct link {
+    char address[300];
+    void *socket;
+    uint64_t bytes_sent, bytes_received;
+
+    size_t n_awaited;     /* replies */
+    size_t awaited_bytes; /* roughly, of the requests for them, which a ping has to queue behind */
+    uint64_t last_request_id, progress;
+    double heard_s, pinged_s, progressed_s;
+};
+
+struct links {
+    void *context;
+    uint64_t next_id, oldest_wanted_id;
+    size_t count;
+    struct link items[MAX_WORKERS];
+};
+
+/* `addresses` is "HOST:PORT,HOST:PORT". Connecting goes on in the background. */
+struct links *links_open(const char *addresses, struct error *err);
+void links_close(struct links *links);
+
+/* Sends a request whose reply links_await will return, and gives the request its id. */
+bool links_ask(struct links *links, size_t worker, Wire__Request *request, const void *payload,
+               size_t payload_size, struct error *err);
+/* Sends a request that has no reply, if it can go at once. */
+void links_tell(struct links *links, size_t worker, Wire__Request *request);
+bool links_are_awaited(const struct links *links);
+
+/* Waits for the next reply from any worker; the caller frees it. NULL if it is a failure or not of
+ * the expected kind, or if a worker that owes a reply is gone, silent or stuck. Either way
+ * `*worker` says which it was. */
+struct message *links_await(struct links *links, Wire__Reply__BodyCase expected, size_t *worker,
+                            struct error *err);
+/* Stops waiting for what was asked so far. Late replies will be ignored. */
+void links_abandon(struct links *links);
+
+static inline const Wire__Reply *reply_of(const struct message *message)
+{
+    return (const Wire__Reply *)message->header;
+}
+
+/* Sets the error for a reply that makes no sense. */
+bool links_refuse_reply(const struct links *links, size_t worker, struct error *err);

@@ -1,0 +1,67 @@
+#include "coordinator/scheduler/budget.h"
+
+#include "engine/base/log.h"
+#include "engine/base/memory.h"
+#include "engine/base/units.h"
+#include "engine/models/sequence.h"
+
+/* What a worker takes besides its cache, at most. */
+#define WORKER_BYTES (128 * MIB)
+
+static uint64_t take(uint64_t *room, uint64_t wanted)
+{
+    uint64_t taken = min_size(*room, wanted);
+    *room -= taken;
+    return taken;
+}
+
+static size_t default_context(const struct model *model, const struct budget_request *request,
+                              uint64_t room)
+{
+    size_t answer = request->answer_positions == SIZE_MAX
+                        ? DEFAULT_CONTEXT
+                        : min_size(request->answer_positions, model->max_positions);
+    while (answer > 1024 && sequence_bytes(model, answer) > room / 4)
+        answer /= 2;
+    return min_size(max_size(request->prompt_positions + answer, 1), model->max_positions);
+}
+
+bool budget_settle(const struct model *model, const struct budget_request *request,
+                   struct budget *budget, struct error *err)
+{
+    uint64_t room = memory_usable(request->available_bytes);
+    take(&room, request->scratch_bytes + model_trunk_bytes(model, TRUNK_VECTOR));
+    take(&room,
+         request->n_local_workers * min_size(WORKER_BYTES, 8 * MIB + model_expert_bytes(model)));
+
+    budget->context = request->context ? request->context : default_context(model, request, room);
+    uint64_t state_bytes = sequence_bytes(model, budget->context);
+    if (state_bytes > room)
+        return error_set(
+            err, ERROR_NO_MEMORY,
+            "a context of %zu tokens needs %s, but only %s is left of the %s of memory "
+            "available; lower --ctx or --chunk",
+            budget->context, size_text(state_bytes).text, size_text(room).text,
+            size_text(request->available_bytes).text);
+    if (budget->context > model->max_positions)
+        log_warning("--ctx %zu is more than the %zu positions that the model was trained on",
+                    budget->context, model->max_positions);
+    take(&room, state_bytes);
+
+    /* The trunk is read for every token and an expert only now and then, so it comes first. */
+    budget->trunk_bytes = room;
+    take(&room, model_trunk_bytes(model, TRUNK_MATRIX));
+    budget->cache_bytes = room / max_size(request->n_local_workers, 1);
+    if (request->n_local_workers == 0 || request->cache_bytes < 0) {
+        /* Each worker measures the memory again, a moment later, and must still find room. */
+        budget->cache_bytes -= budget->cache_bytes / 16;
+        return true;
+    }
+    if ((uint64_t)request->cache_bytes > budget->cache_bytes)
+        log_warning("--cache %s for each local worker does not fit in the %s of memory available; "
+                    "using %s",
+                    size_text((uint64_t)request->cache_bytes).text,
+                    size_text(request->available_bytes).text, size_text(budget->cache_bytes).text);
+    budget->cache_bytes = min_size(budget->cache_bytes, (size_t)request->cache_bytes);
+    return true;
+}

@@ -1,0 +1,26 @@
+/* How this machine's memory is shared among the context, the trunk and local workers' caches.
+ * It is settled once, at the start, so that nothing is killed for memory later. */
+#pragma once
+
+#include "engine/models/model.h"
+
+#define DEFAULT_CONTEXT 32768
+
+struct budget_request {
+    uint64_t available_bytes;
+    uint64_t scratch_bytes;
+    size_t context; /* as the user gave it, or 0 */
+    size_t prompt_positions, answer_positions;
+    size_t n_local_workers;
+    int64_t cache_bytes; /* for each of them as the user gave it, or -1 */
+};
+
+struct budget {
+    size_t context;
+    uint64_t trunk_bytes; /* that may be pinned */
+    uint64_t cache_bytes; /* for each local worker */
+};
+
+/* A context that the user asked for is refused if it does not fit; a cache is clamped. */
+bool budget_settle(const struct model *model, const struct budget_request *request,
+                   struct budget *budget, struct error *err);

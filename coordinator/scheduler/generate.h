@@ -1,0 +1,40 @@
+/* From a prompt to an answer, a token at a time. */
+#pragma once
+
+#include "coordinator/scheduler/runner.h"
+#include "engine/text/sampler.h"
+
+#include <signal.h>
+
+enum finish_reason {
+    FINISH_STOP,   /* the model ended its answer */
+    FINISH_LENGTH, /* the limit or the context was reached */
+    FINISH_INTERRUPTED,
+};
+
+struct generation {
+    struct sampling sampling;
+    size_t max_tokens;
+    /* Each of these may be NULL. */
+    const struct tokens *stop_ids;
+    const struct tokenizer *tokenizer;
+    const struct logits_sink *logits;
+    void (*on_text)(const char *text, size_t size); /* gets only valid UTF-8 */
+    const volatile sig_atomic_t *interrupted;
+};
+
+/* Start from {0}. */
+struct answer {
+    struct tokens tokens; /* with the stop token, if there was one */
+    struct buffer text;   /* without control tokens */
+    enum finish_reason finish;
+    size_t n_prefilled, n_decoded; /* positions computed */
+    double prefill_s, decode_s;
+};
+
+/* Computes only the part of the prompt that the sequence does not already hold. */
+bool generate(struct runner *runner, struct sequence *sequence, const struct tokens *prompt,
+              const struct generation *generation, struct answer *answer, struct error *err);
+double answer_prefill_rate(const struct answer *answer);
+double answer_decode_rate(const struct answer *answer);
+void answer_free(struct answer *answer);

@@ -1,0 +1,220 @@
+#include "coordinator/scheduler/runner.h"
+
+#include "coordinator/scheduler/budget.h"
+#include "engine/base/log.h"
+#include "engine/base/memory.h"
+#include "engine/base/units.h"
+#include "engine/models/family.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+/* Rows of logits made at once: enough for the head to run as a matrix product. */
+#define LOGITS_ROWS 32
+
+static size_t chunk_rows(const struct model *model, const struct runner_options *options)
+{
+    size_t rows = options->chunk ? (size_t)options->chunk : DEFAULT_CHUNK;
+    if (options->prompt_positions)
+        rows = min_size(rows, options->prompt_positions);
+    for (size_t bank = 0; bank < model->n_banks; bank++)
+        rows = min_size(rows, MAX_COMPUTE_VALUES / model->banks[bank].hidden);
+    return rows;
+}
+
+static bool open_model(struct runner *runner, const char *folder,
+                       const struct runner_options *options, struct error *err)
+{
+    runner->compute = compute_new(options->isa, (size_t)options->threads, err);
+    runner->source = runner->compute ? source_open_folder(folder, err) : NULL;
+    if (!runner->source)
+        return false;
+    runner->model =
+        model_open(runner->source, &(struct model_request){.precise = options->precise}, err);
+    if (!runner->model)
+        return false;
+    size_t rows = chunk_rows(runner->model, options);
+    runner->step = step_new(runner->model, runner->compute, rows, options->precise, err);
+    if (!runner->step)
+        return false;
+    runner->logits = arena_alloc(&runner->step->arena, min_size(rows, LOGITS_ROWS),
+                                 runner->model->vocab * sizeof(float));
+    return runner->logits || error_no_memory(err, "the logits");
+}
+
+static bool start(struct runner *runner, const char *folder, const char *name,
+                  const struct runner_options *options, struct error *err)
+{
+    double started = clock_now_s();
+    struct model_identity identity = {.name = name};
+    if (options->workers && options->local_workers)
+        return error_set(err, ERROR_USAGE, "give --workers or --local-workers, not both");
+    if (!open_model(runner, folder, options, err) ||
+        !model_fingerprint(runner->model, &identity.fingerprint, err))
+        return false;
+
+    const struct budget_request request = {
+        .available_bytes = memory_available(),
+        /* The requests and sums for the workers are no larger than the step's own buffers. */
+        .scratch_bytes = 2 * runner->step->arena.total_bytes,
+        .context = (size_t)options->context,
+        .prompt_positions = options->prompt_positions,
+        .answer_positions = options->answer_positions,
+        .n_local_workers = options->workers ? 0 : max_size((size_t)options->local_workers, 1),
+        .cache_bytes = options->cache_bytes,
+    };
+    struct budget budget;
+    if (!budget_settle(runner->model, &request, &budget, err))
+        return false;
+    runner->context = budget.context;
+
+    size_t threads = pool_size(compute_pool(runner->compute));
+    const struct local_settings local = {request.n_local_workers, folder, options->isa, threads,
+                                         budget.cache_bytes};
+    if (!local_workers_start(&runner->local_workers, &local, err))
+        return false;
+    runner->links = links_open(
+        options->workers ? options->workers : buffer_text(&runner->local_workers.addresses), err);
+    if (runner->links)
+        runner->dispatch = dispatch_open(runner->links, &identity, runner->step, err);
+    if (runner->dispatch)
+        runner->trunk = trunk_load(runner->model, runner->compute, budget.trunk_bytes, err);
+    if (!runner->trunk)
+        return false;
+    log_info("%s is ready after %s: %s kernels on %zu thread%s, and %zu %sworker%s",
+             runner->model->family->model_type, duration_text(clock_now_s() - started).text,
+             compute_isa(runner->compute), threads, threads == 1 ? "" : "s", runner->links->count,
+             local.count ? "local " : "", runner->links->count == 1 ? "" : "s");
+    return true;
+}
+
+struct runner *runner_open(const char *folder, const char *name,
+                           const struct runner_options *options, struct error *err)
+{
+    struct runner *runner = calloc(1, sizeof *runner);
+    if (!runner) {
+        error_no_memory(err, "the model");
+        return NULL;
+    }
+    if (!start(runner, folder, name, options, err)) {
+        runner_close(runner);
+        return NULL;
+    }
+    return runner;
+}
+
+void runner_close(struct runner *runner)
+{
+    if (!runner)
+        return;
+    dispatch_close(runner->dispatch);
+    links_close(runner->links);
+    local_workers_stop(&runner->local_workers);
+    step_free(runner->step);
+    trunk_free(runner->trunk);
+    model_close(runner->model);
+    source_close(runner->source);
+    compute_free(runner->compute);
+    free(runner);
+}
+
+static bool run_experts(struct runner *runner, struct error *err)
+{
+    struct step *step = runner->step;
+    double started = clock_now_s();
+    bool ok = dispatch_submit(runner->dispatch, &step->routed, err) &&
+              dispatch_collect(runner->dispatch, &step->routed, err);
+    runner->experts_s += clock_now_s() - started;
+    return ok;
+}
+
+static bool run_step(struct runner *runner, struct error *err)
+{
+    struct step *step = runner->step;
+    const struct family *family = runner->model->family;
+    if (!family->embed(step, err))
+        return false;
+    for (size_t layer = 0; layer < runner->model->n_layers; layer++) {
+        step->routed.bank = NO_BANK;
+        if (!family->before_experts(step, layer, err) ||
+            (step->routed.bank != NO_BANK && !run_experts(runner, err)) ||
+            !family->after_experts(step, layer, err))
+            return false;
+    }
+    return true;
+}
+
+static bool all_finite(const float *values, size_t count)
+{
+    bool finite = true;
+    for (size_t i = 0; i < count; i++)
+        finite &= isfinite(values[i]) != 0;
+    return finite;
+}
+
+/* Makes the logits of the step's rows from `first` on, and returns the last row's. */
+static const float *emit_logits(struct runner *runner, size_t first, const struct logits_sink *sink,
+                                struct error *err)
+{
+    struct step *step = runner->step;
+    size_t vocab = runner->model->vocab, n_rows = 0;
+    for (; first < step->n_rows; first += n_rows) {
+        n_rows = min_size(step->n_rows - first, LOGITS_ROWS);
+        runner->model->family->logits(step, first, n_rows, runner->logits);
+        if (!all_finite(runner->logits, n_rows * vocab)) {
+            error_set(err, ERROR_INVALID,
+                      "the logits are not finite; the weights or the config in %s may be damaged",
+                      runner->source->location);
+            return NULL;
+        }
+        for (size_t i = 0; sink && i < n_rows; i++)
+            if (!sink->take(sink->context, step->rows[first + i].position,
+                            runner->logits + i * vocab, err))
+                return NULL;
+    }
+    return runner->logits + (n_rows - 1) * vocab;
+}
+
+static bool check_tokens(const struct runner *runner, const struct sequence *sequence,
+                         const int32_t *ids, size_t count, struct error *err)
+{
+    if (count == 0)
+        return error_set(err, ERROR_INVALID, "the prompt is empty");
+    if (count > sequence->capacity - sequence->tokens.count)
+        return error_set(err, ERROR_INVALID,
+                         "the prompt has %zu tokens, but the context holds %zu; shorten it or "
+                         "raise --ctx",
+                         sequence->tokens.count + count, sequence->capacity);
+    for (size_t i = 0; i < count; i++)
+        if (ids[i] < 0 || (size_t)ids[i] >= runner->model->vocab)
+            return error_set(err, ERROR_INVALID,
+                             "token %d is outside the model's vocabulary of %zu", ids[i],
+                             runner->model->vocab);
+    return true;
+}
+
+const float *runner_feed(struct runner *runner, struct sequence *sequence, const int32_t *ids,
+                         size_t count, const struct logits_sink *sink, struct error *err)
+{
+    if (!check_tokens(runner, sequence, ids, count, err))
+        return NULL;
+    struct step *step = runner->step;
+    struct tokens *known = &sequence->tokens;
+    const float *logits = NULL;
+    for (size_t done = 0; done < count; done += step->n_rows) {
+        step->n_rows = min_size(count - done, step->max_rows);
+        for (size_t row = 0; row < step->n_rows; row++) {
+            known->ids[known->count + row] = ids[done + row];
+            step->rows[row] = (struct step_row){sequence, known->count + row, ids[done + row]};
+        }
+        if (!run_step(runner, err))
+            return NULL;
+        known->count += step->n_rows;
+        if (sink || done + step->n_rows == count) {
+            logits = emit_logits(runner, sink ? 0 : step->n_rows - 1, sink, err);
+            if (!logits)
+                return NULL;
+        }
+    }
+    return logits;
+}

@@ -1,0 +1,50 @@
+/* A model that is ready to run: its trunk in memory and its workers connected. There is one
+ * forward path, for prefill and decode alike. One thread owns a runner. */
+#pragma once
+
+#include "coordinator/cluster/dispatch.h"
+#include "coordinator/cluster/local_workers.h"
+#include "engine/models/trunk.h"
+
+#define DEFAULT_CHUNK 512
+
+/* Zero or NULL means the default, except for `cache_bytes` (-1) and `answer_positions`. */
+struct runner_options {
+    const char *workers, *isa;
+    int64_t local_workers, threads, cache_bytes, context, chunk;
+    bool precise;
+    /* What the command knows that it needs, which sizes the default context: the prompt, and
+     * the most that may follow it (SIZE_MAX if there is no limit). */
+    size_t prompt_positions, answer_positions;
+};
+
+struct runner {
+    struct source *source;
+    struct model *model;
+    struct compute *compute;
+    struct trunk *trunk;
+    struct step *step;
+    struct local_workers local_workers;
+    struct links *links;
+    struct dispatch *dispatch;
+    size_t context;
+    float *logits;
+    double experts_s; /* spent asking and awaiting workers; the caller may zero it */
+};
+
+/* `name` is the model as the user called it. */
+struct runner *runner_open(const char *folder, const char *name,
+                           const struct runner_options *options, struct error *err);
+void runner_close(struct runner *runner);
+
+/* Receives the logits [vocab] that follow a position, and may stop the run by failing. */
+struct logits_sink {
+    bool (*take)(void *context, size_t position, const float *logits, struct error *err);
+    void *context;
+};
+
+/* Computes `count` more tokens of a sequence, a chunk at a time, and returns the logits after the
+ * last, which stay valid until the next call. `sink`, if not NULL, gets those of every position.
+ * On failure the sequence keeps the chunks that were finished. */
+const float *runner_feed(struct runner *runner, struct sequence *sequence, const int32_t *ids,
+                         size_t count, const struct logits_sink *sink, struct error *err);

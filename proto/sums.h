@@ -1,0 +1,15 @@
+/* Integer sums on the wire, without their unused high bits. Values go in groups of 32, the last
+ * padded with zeros: a byte that gives the group's width in bits, then each value in that many
+ * bits, lowest first, zigzag-coded (0, -1, 1, -2, ...). */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+size_t sums_packed_bound(size_t count);
+/* Returns the bytes written. */
+size_t sums_pack(const int64_t *sums, size_t count, uint8_t *out);
+/* Adds `count` packed values to `sums`, and moves `*packed` past them. False if `end` comes first
+ * or a width is impossible. */
+bool sums_add_packed(const uint8_t **packed, const uint8_t *end, int64_t *sums, size_t count);

@@ -1,0 +1,149 @@
+#include "engine/base/log.h"
+#include "engine/base/memory.h"
+#include "engine/base/options.h"
+#include "engine/base/units.h"
+#include "worker/server.h"
+
+#include <signal.h>
+#include <sys/prctl.h>
+#include <sys/signalfd.h>
+#include <unistd.h>
+
+/* Besides the cache and the staging area: requests, sums, scratch and the program itself. */
+#define WORKING_BYTES (64 * MIB)
+/* A drive that hangs must not keep a worker from stopping. */
+#define STOP_GRACE_S 5
+
+struct worker_options {
+    const char *listen, *model, *isa;
+    int64_t cache_bytes, threads, parent;
+};
+
+#define FIELD(name) offsetof(struct worker_options, name)
+static const struct option_spec specs[] = {
+    {"listen", 0, OPTION_TEXT, FIELD(listen), "HOST:PORT",
+     "where to listen (default 127.0.0.1:" DEFAULT_PORT "; port 0 picks one)"},
+    {"model", 0, OPTION_TEXT, FIELD(model), "PATH", "serve a checkpoint folder in place"},
+    {"cache", 0, OPTION_SIZE, FIELD(cache_bytes), "SIZE",
+     "RAM for hot experts (default: most of what is free)"},
+    {"threads", 't', OPTION_INT, FIELD(threads), "N", "threads (default: one for each core)", 1,
+     POOL_MAX_THREADS},
+    {"isa", 0, OPTION_TEXT, FIELD(isa), "NAME", "scalar or avx2 (default: the best here)"},
+    {"parent", 0, OPTION_INT, FIELD(parent), "PID", "end when this parent process does", 1,
+     INT32_MAX},
+    {0},
+};
+
+struct worker {
+    int stop_fd;
+    struct compute *compute;
+    struct prefetch prefetch;
+    struct catalog catalog;
+    void *context, *socket;
+};
+
+static size_t choose_cache_bytes(int64_t wanted)
+{
+    uint64_t available = memory_available(), room = memory_usable(available);
+    room -= min_size(room, LOADER_STAGING_BYTES + WORKING_BYTES);
+    if (wanted >= 0 && (uint64_t)wanted > room)
+        log_warning("--cache %s does not fit in the %s of memory available; using %s",
+                    size_text((uint64_t)wanted).text, size_text(available).text,
+                    size_text(room).text);
+    return wanted < 0 ? room : min_size((size_t)wanted, room);
+}
+
+/* Before any thread starts, so that all of them inherit the mask. */
+static bool catch_stop_signals(struct worker *worker, int64_t parent, struct error *err)
+{
+    sigset_t signals;
+    sigemptyset(&signals);
+    sigaddset(&signals, SIGINT);
+    sigaddset(&signals, SIGTERM);
+    sigprocmask(SIG_BLOCK, &signals, NULL);
+    signal(SIGPIPE, SIG_IGN);
+    worker->stop_fd = signalfd(-1, &signals, SFD_CLOEXEC);
+    if (worker->stop_fd < 0)
+        return error_errno(err, errno, "cannot watch for signals");
+    /* The parent may have died before the kernel was asked to tell of it. */
+    if (parent && (prctl(PR_SET_PDEATHSIG, SIGKILL) != 0 || getppid() != parent))
+        return error_set(err, ERROR_USAGE, "process %d is not this worker's parent", (int)parent);
+    return true;
+}
+
+static bool open_models(struct worker *worker, const struct worker_options *options,
+                        struct error *err)
+{
+    worker->catalog.shelves = shelf_open_in_place(options->model, err);
+    if (!worker->catalog.shelves)
+        return false;
+    log_info("serving %s in place, with %s reads through %s", options->model,
+             shelf_is_direct(worker->catalog.shelves) ? "direct" : "buffered",
+             loader_method(worker->prefetch.loader));
+    return true;
+}
+
+static bool start(struct worker *worker, const struct worker_options *options, struct error *err)
+{
+    struct endpoint endpoint;
+    if (!options->model)
+        return error_set(err, ERROR_USAGE, "give --model PATH; see `shimmer-worker --help`");
+    if (!address_resolve(options->listen, true, &endpoint, err) ||
+        !catch_stop_signals(worker, options->parent, err))
+        return false;
+    worker->compute = compute_new(options->isa, (size_t)options->threads, err);
+    if (!worker->compute)
+        return false;
+    size_t cache_bytes = choose_cache_bytes(options->cache_bytes);
+    worker->prefetch.pool = compute_pool(worker->compute);
+    worker->prefetch.loader = loader_new(cache_bytes, err);
+    if (!worker->prefetch.loader)
+        return false;
+    worker->catalog.prefetch = &worker->prefetch;
+    if (!open_models(worker, options, err))
+        return false;
+    log_info("%s kernels on %zu threads, and a cache of %s", compute_isa(worker->compute),
+             pool_size(worker->prefetch.pool), size_text(cache_bytes).text);
+
+    char bound[128];
+    worker->context = context_new(err);
+    if (worker->context)
+        worker->socket = socket_listen(worker->context, &endpoint, bound, sizeof bound, err);
+    if (!worker->socket)
+        return false;
+    if (!endpoint.is_loopback)
+        log_warning("anyone who can reach %s can use this worker; keep it on a network you trust",
+                    bound);
+    printf("listening on %s\n", bound);
+    fflush(stdout);
+    return true;
+}
+
+static void stop(struct worker *worker)
+{
+    alarm(STOP_GRACE_S);
+    socket_close(worker->socket);
+    context_free(worker->context);
+    if (worker->catalog.prefetch)
+        catalog_clear(&worker->catalog);
+    loader_free(worker->prefetch.loader);
+    compute_free(worker->compute);
+}
+
+int main(int argc, char **argv)
+{
+    static const struct usage usage = {"shimmer-worker", NULL,
+                                       "Computes a model's experts from this machine's drives."};
+    log_set_program(usage.program);
+    struct worker_options options = {.listen = "127.0.0.1", .cache_bytes = -1};
+    struct error err = {0};
+    const struct option_group groups[] = {{specs, &options}, {0}};
+    enum options_result parsed = options_parse(&usage, groups, argc, argv, NULL, &err);
+    if (parsed != OPTIONS_RUN)
+        return parsed == OPTIONS_DONE ? 0 : exit_code_of(&err);
+    struct worker worker = {0};
+    bool ok = start(&worker, &options, &err) &&
+              server_run(worker.socket, worker.stop_fd, &worker.catalog, worker.compute, &err);
+    stop(&worker);
+    return ok ? 0 : exit_code_of(&err);
+}

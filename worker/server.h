@@ -1,0 +1,10 @@
+/* The worker's loop. One thread receives requests, keeps the drives busy and leads the arithmetic.
+ * Handing each layer's request to another thread and back would cost more than a cached layer
+ * takes, so the loop instead does its work in short turns and looks at the socket between them. */
+#pragma once
+
+#include "worker/catalog.h"
+
+/* Serves until `stop_fd` is readable. */
+bool server_run(void *socket, int stop_fd, struct catalog *catalog, struct compute *compute,
+                struct error *err);
