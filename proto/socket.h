@@ -10,6 +10,7 @@
 #define PROTOCOL_VERSION 1
 #define MAX_HEADER_BYTES ((size_t)4 << 20)
 #define MAX_PAYLOAD_BYTES ((size_t)288 << 20)
+#define MAX_DRIVES 16 /* of one worker */
 /* Of one Compute. Its sums then fit a payload even if they need all their bits. */
 #define MAX_COMPUTE_ROWS 4096
 #define MAX_COMPUTE_VALUES ((size_t)32 << 20)

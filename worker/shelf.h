@@ -5,10 +5,10 @@
 #include "engine/base/arena.h"
 #include "engine/base/file.h"
 #include "engine/blocks/bank.h"
+#include "proto/socket.h"
 #include "worker/cache.h"
 #include "worker/drive_file.h"
 
-#define MAX_DRIVES 16
 #define PIECE_MAX_SPANS (EXPERT_MATRIX_COUNT * PLANE_COUNT)
 
 struct piece {
