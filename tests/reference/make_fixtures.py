@@ -149,7 +149,6 @@ TABLE = {
 }
 
 
-@torch.no_grad()
 def randomise(model: Any) -> None:
     """Gives every parameter a visible effect: the usual ones and zeros would hide mistakes."""
     for name, parameter in model.named_parameters():
@@ -200,7 +199,7 @@ def make(folder: Path, fixture: Fixture) -> None:
     torch.manual_seed(1)
     config = AutoConfig.for_model(fixture.model_type, **(COMMON | fixture.config))
     model = AutoModelForCausalLM.from_config(config, experts_implementation="eager")
-    randomise(model)
+    randomise(model.requires_grad_(False))
     model.to(fixture.dtype).save_pretrained(
         folder, max_shard_size=fixture.shard_size, save_original_format=fixture.official_names
     )

@@ -11,10 +11,9 @@ from transformers import AutoModelForCausalLM
 def load(folder: Path) -> Any:
     return AutoModelForCausalLM.from_pretrained(
         folder, dtype=torch.float32, attn_implementation="eager", experts_implementation="eager"
-    )
+    ).requires_grad_(False)
 
 
-@torch.no_grad()
 def decode_greedily(model: Any, prompt: list[int], count: int) -> tuple[list[int], np.ndarray]:
     """The greedy tokens, and a row of logits after every token but the last of them."""
     greedy: list[int] = []
