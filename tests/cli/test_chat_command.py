@@ -1,0 +1,129 @@
+"""`shimmer chat`, over a pipe and on a terminal."""
+
+import contextlib
+import os
+import pty
+import string
+import subprocess
+import termios
+
+import numpy as np
+import pytest
+
+from support.checkpoints import SMALLEST, copy, editing_tensors, tokenizer_of
+from support.programs import SHIMMER, shimmer
+from support.runs import refusal, run
+from support.workers import PATIENCE_S, background, wait_for_output, wait_until
+
+TOKENIZER = tokenizer_of(SMALLEST)
+LENGTH = 12
+GREEDY = ["--temp", 0, "-n", LENGTH]
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    """A random model that writes only capitals and digits, which tokenize back to the same ids."""
+    folder = copy(SMALLEST, tmp_path_factory.mktemp("model"))
+    spoken = [TOKENIZER.token_to_id(each) for each in string.ascii_uppercase + string.digits]
+    with editing_tensors(folder) as tensors:
+        head = tensors["lm_head.weight"]
+        head[~np.isin(np.arange(len(head)), spoken)] = 0
+    return folder
+
+
+def answers(model, *messages, system=None):
+    """The answers in a conversation, each from a fresh run on the whole of it so far."""
+    history = f"<|turn|>system\n{system}<|end_of_turn|>\n" if system else ""
+    texts = []
+    for message in messages:
+        history += f"<|turn|>user\n{message}<|end_of_turn|>\n<|turn|>assistant\n"
+        texts.append(run(model, tokens=TOKENIZER.encode(history).ids, n=LENGTH).report["text"])
+        history += f"{texts[-1]}<|end_of_turn|>\n"
+    return texts
+
+
+def chat(model, typed, *flags):
+    return shimmer("chat", model, *GREEDY, *flags, stdin=typed).stdout.split()
+
+
+def test_each_answer_sees_the_conversation_so_far(model):
+    expected = answers(model, "Hello", "Ça va? 世界", "Hello")
+    assert expected[0] != expected[2]
+    assert chat(model, "Hello\nÇa va? 世界\nHello\n", "--local-workers", 2) == expected
+
+
+def test_clear_forgets_all_but_the_system_message(model):
+    expected = answers(model, "Hello", system="Be brief.")
+    assert chat(model, "Hello\n/clear\nHello\n", "--system", "Be brief.") == expected * 2
+
+
+@pytest.mark.parametrize(
+    "typed",
+    ["Hello", "Hello\r\n", "\ufeffHello\n", "\nHello\n\n", "Hello\n/exit\nMore\n"],
+    ids=ascii,
+)
+def test_one_message_however_it_is_typed(model, typed):
+    assert chat(model, typed) == answers(model, "Hello")
+
+
+def test_message_too_long_for_the_context_fails_a_script(model):
+    assert "--ctx" in refusal("chat", model, "--ctx", 64, stdin="x " * 50 + "\nHello\n")
+
+
+def read_until(descriptor, text):
+    seen = b""
+    while text.encode() not in seen:
+        wait_for_output(descriptor)
+        more = os.read(descriptor, 4096)
+        assert more, seen
+        seen += more
+
+
+def test_answers_over_a_pipe_before_the_next_line_arrives(model):
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
+    messages = ["Hello", "More"]
+    with background(SHIMMER, "chat", model, *GREEDY, **pipes) as process:
+        for message, answer in zip(messages, answers(model, *messages), strict=True):
+            process.stdin.write(f"{message}\n".encode())
+            read_until(process.stdout.fileno(), answer)
+        process.stdin.close()
+        assert process.wait(PATIENCE_S) == 0
+
+
+@contextlib.contextmanager
+def on_a_terminal(model, *flags):
+    """Yields the chat's process and `press`, which types keys and awaits a text on the screen."""
+    keyboard, terminal = pty.openpty()
+    streams = {"stdin": terminal, "stdout": terminal, "stderr": terminal}
+    environment = os.environ | {"TERM": "xterm", "LC_ALL": "C.UTF-8"}
+
+    def press(keys, expect=""):
+        # Until the line editor takes over, the kernel would act on the control keys itself.
+        wait_until(lambda: not termios.tcgetattr(terminal)[3] & termios.ICANON, "the line editor")
+        os.write(keyboard, keys.encode())
+        read_until(keyboard, expect)
+
+    try:
+        command = [SHIMMER, "chat", model, *GREEDY, *flags]
+        with background(*command, env=environment, **streams) as process:
+            yield process, press
+    finally:
+        os.close(keyboard)
+        os.close(terminal)
+
+
+@pytest.mark.parametrize("goodbye", ["/exit\n", "\x04"], ids=["exit", "ctrl-d"])
+def test_line_editing_on_a_terminal(model, goodbye):
+    with on_a_terminal(model) as (process, press):
+        backspace, line_start = "\x7f", "\x01"
+        press(f"élloo{backspace}{line_start}H\n", expect=answers(model, "Héllo")[0])
+        press(goodbye)
+        assert process.wait(PATIENCE_S) == 0
+
+
+def test_conversation_on_a_terminal_outlives_a_message_that_is_too_long(model):
+    first, second = answers(model, "Hello", "More")
+    with on_a_terminal(model, "--ctx", 100) as (_, press):
+        press("Hello\n", expect=first)
+        press("x " * 60 + "\n", expect="--ctx")
+        press("More\n", expect=second)

@@ -1,0 +1,83 @@
+"""Logits depend on the model, the tokens and the precision, and on nothing else."""
+
+import functools
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from support.checkpoints import MODELS, QWEN, VARIANTS, copy, name_of, reference
+from support.runs import assert_same_bits, run
+from support.workers import cluster, using, worker
+
+HAS_AVX2 = {"avx2", "fma", "f16c"} <= set(Path("/proc/cpuinfo").read_text().split())
+
+every_model = pytest.mark.parametrize("model", MODELS, ids=name_of)
+both_modes = pytest.mark.parametrize("mode", [(), ("--precise",)], ids=["default", "precise"])
+
+
+def answer(model, *flags):
+    return run(model, *flags, tokens=reference(model)[0], n=8)
+
+
+baseline = functools.cache(answer)
+
+
+@every_model
+@both_modes
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "--local-workers 2 --threads 1",
+        "--local-workers 3 --chunk 7",
+        "--local-workers 5 --chunk 64",
+        "--threads 3 --chunk 33",
+        "--threads 7 --cache 0",
+        "--cache 300K --chunk 2",
+    ],
+)
+def test_workers_threads_chunks_and_cache(model, mode, flags):
+    assert_same_bits(answer(model, *mode, *flags.split()), baseline(model, *mode))
+
+
+@pytest.mark.skipif(not HAS_AVX2, reason="this CPU has no AVX2")
+@every_model
+@both_modes
+def test_scalar_equals_avx2(model, mode):
+    scalar, chosen = answer(model, *mode, "--isa", "scalar"), baseline(model, *mode)
+    assert (scalar.report["isa"], chosen.report["isa"]) == ("scalar", "avx2")
+    assert_same_bits(scalar, chosen)
+
+
+@pytest.mark.parametrize("fixture", MODELS + VARIANTS, ids=name_of)
+@both_modes
+def test_prefilled_equals_decoded(fixture, mode, tmp_path):
+    model = copy(fixture, tmp_path / "model")
+    decoded = run(model, *mode, "--seed", 1, tokens=[5], n=140, temp=1)
+    prefilled = run(model, *mode, tokens=[5, *decoded.tokens[:-1]], n=0)
+    np.testing.assert_array_equal(prefilled.logits.view("<u4"), decoded.logits.view("<u4"))
+
+
+@every_model
+def test_one_to_five_workers_started_by_hand(model):
+    with cluster(model, 5) as workers:
+        for count in (1, 2, 3, 5):
+            result = answer(model, *using(*workers[-count:]))
+            assert_same_bits(result, baseline(model))
+            listed = [entry["address"] for entry in result.report["workers"]]
+            assert listed == [each.address for each in workers[-count:]]
+
+
+@both_modes
+def test_unlike_workers_in_either_order(mode):
+    with (
+        worker(QWEN, "--isa", "scalar", "--threads", 1, "--cache", 0) as slow,
+        worker(QWEN, "--threads", 3, "--cache", "64M") as fast,
+    ):
+        for order in (using(slow, fast), using(fast, slow)):
+            assert_same_bits(answer(QWEN, *mode, *order), baseline(QWEN, *mode))
+
+
+def test_every_worker_gets_a_share():
+    workers = answer(QWEN, "--local-workers", 3).report["workers"]
+    assert [entry["bytes_read"] > 0 for entry in workers] == [True] * 3

@@ -1,0 +1,152 @@
+"""Workers that are absent, die, fall silent or hold the wrong model."""
+
+import contextlib
+import os
+import signal
+import socket
+from pathlib import Path
+
+import pytest
+
+from support.checkpoints import GRANITE, OLMOE, PROMPT, QWEN, copy, editing_tensors, shards
+from support.runs import assert_same_bits, error_in, refusal, run
+from support.workers import (
+    cluster,
+    endless_model,
+    mid_answer,
+    process_status,
+    using,
+    wait_until,
+    worker,
+)
+
+GIVE_UP_S = 15  # The coordinator's own patience is about 5 s.
+
+
+def refusal_by(model, *flags):
+    return refusal("run", model, "--tokens", "5,6,7", "-n", 2, *flags, timeout=GIVE_UP_S)
+
+
+def failure_of(coordinator):
+    _, stderr = coordinator.communicate(timeout=GIVE_UP_S)
+    assert coordinator.returncode == 1, stderr
+    return error_in(stderr.decode())
+
+
+def test_worker_that_was_never_started_is_named():
+    with socket.socket() as reserved, worker(QWEN) as healthy:
+        reserved.bind(("127.0.0.1", 0))
+        absent = f"127.0.0.1:{reserved.getsockname()[1]}"
+        message = refusal_by(QWEN, "--workers", f"{healthy.address},{absent}")
+    assert absent in message
+    assert healthy.address not in message
+
+
+def test_worker_that_never_greets_is_named():
+    with worker(QWEN) as silent:
+        silent.process.send_signal(signal.SIGSTOP)
+        assert silent.address in refusal_by(QWEN, *using(silent))
+
+
+def test_killed_worker_is_named_and_serves_again_once_back(tmp_path):
+    model = endless_model(tmp_path / "model")
+    with cluster(model, 2) as (survivor, victim):
+        expected = run(model, *using(survivor, victim), tokens=PROMPT)
+        with mid_answer(model, *using(survivor, victim)) as coordinator:
+            victim.kill()
+            message = failure_of(coordinator)
+        assert victim.address in message
+        assert survivor.address not in message
+        with worker(model, listen=victim.address) as revived:
+            assert_same_bits(run(model, *using(survivor, revived), tokens=PROMPT), expected)
+
+
+def test_stopped_worker_is_named_and_its_late_reply_harms_nobody(tmp_path):
+    model = endless_model(tmp_path / "model")
+    with cluster(model, 2) as (survivor, victim):
+        flags = using(survivor, victim)
+        expected = run(model, *flags, tokens=PROMPT)
+        with mid_answer(model, *flags) as coordinator:
+            victim.process.send_signal(signal.SIGSTOP)
+            message = failure_of(coordinator)
+        assert victim.address in message
+        assert survivor.address not in message
+        victim.process.send_signal(signal.SIGCONT)
+        assert_same_bits(run(model, *flags, tokens=PROMPT), expected)
+
+
+def test_worker_serves_two_coordinators_and_outlives_one(tmp_path):
+    model = endless_model(tmp_path / "model")
+    expected = run(model, tokens=PROMPT)
+    with worker(model) as shared:
+        with mid_answer(model, *using(shared)):
+            assert_same_bits(run(model, *using(shared), tokens=PROMPT), expected)
+        assert_same_bits(run(model, *using(shared), tokens=PROMPT), expected)
+
+
+def test_worker_with_another_model_is_refused_naming_both():
+    with worker(OLMOE) as stranger:
+        message = refusal_by(GRANITE, *using(stranger))
+    for name in (stranger.address, OLMOE.name, GRANITE.name):
+        assert name in message
+
+
+def test_worker_with_another_revision_is_refused_naming_both(tmp_path):
+    """A fine-tune has the same config, names, shapes and file sizes."""
+    with editing_tensors(copy(OLMOE, tmp_path / "fine-tuned")) as tensors:
+        for name in tensors:
+            if ".experts." in name:
+                tensors[name] *= 1.01
+    with editing_tensors(copy(OLMOE, tmp_path / "original")):
+        pass  # Saved by the same writer, so that the two headers are equal too.
+    with worker(tmp_path / "fine-tuned") as stranger:
+        message = refusal_by(tmp_path / "original", *using(stranger))
+    for name in (stranger.address, "fine-tuned", "original"):
+        assert name in message
+
+
+def test_worker_with_a_copy_under_another_name_is_accepted(tmp_path):
+    with worker(copy(QWEN, tmp_path / "elsewhere")) as twin:
+        assert_same_bits(run(QWEN, *using(twin), tokens=PROMPT), run(QWEN, tokens=PROMPT))
+
+
+def test_shard_cut_short_under_a_running_worker_is_named(tmp_path):
+    model = copy(OLMOE, tmp_path / "model")
+    with worker(model, "--cache", 0) as unlucky:
+        os.truncate(shards(model)[0], 100_000)
+        message = refusal_by(OLMOE, *using(unlucky))
+    assert unlucky.address in message
+    assert "model.safetensors" in message
+
+
+def children_of(pid):
+    children = []
+    for entry in Path("/proc").glob("[0-9]*"):
+        with contextlib.suppress(OSError):
+            if process_status(entry.name, "PPid") == str(pid):
+                children.append(int(entry.name))
+    return children
+
+
+def has_ended(pid):
+    try:
+        return process_status(pid, "State") == "Z"
+    except OSError:
+        return True
+
+
+@pytest.mark.parametrize("ending", [signal.SIGKILL, signal.SIGTERM], ids=lambda each: each.name)
+def test_local_workers_end_with_the_coordinator(ending, tmp_path):
+    with mid_answer(endless_model(tmp_path / "model"), "--local-workers", 3) as coordinator:
+        workers = children_of(coordinator.pid)
+        assert len(workers) == 3
+        coordinator.send_signal(ending)
+        wait_until(lambda: all(map(has_ended, workers)), "the local workers to end")
+
+
+def test_killed_local_worker_is_an_error(tmp_path):
+    with mid_answer(endless_model(tmp_path / "model"), "--local-workers", 2) as coordinator:
+        victim, survivor = children_of(coordinator.pid)
+        os.kill(victim, signal.SIGKILL)
+        assert "worker" in failure_of(coordinator)
+        wait_until(lambda: has_ended(survivor), "the other worker to end")
