@@ -1,4 +1,5 @@
 pkg_check_modules(cmocka REQUIRED IMPORTED_TARGET cmocka)
+pkg_check_modules(fuse3 REQUIRED IMPORTED_TARGET fuse3)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/tests)
 
 # unit/test_*.c are cmocka suites. Each other C file is a program that a test or benchmark runs.
@@ -12,3 +13,4 @@ foreach(source ${sources})
     add_test(NAME ${name} COMMAND ${name} WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
   endif()
 endforeach()
+target_link_libraries(slowdisk PRIVATE PkgConfig::fuse3)

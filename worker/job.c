@@ -4,6 +4,7 @@
 
 #include <string.h>
 
+#define INPUT_ALIGNMENT 64
 #define WAVE_S 0.1
 #define FIRST_PRODUCTS_PER_S 1e9
 
@@ -65,6 +66,13 @@ static void list_items(struct job *job, struct shelf *shelf, const Wire__Compute
     job->n_items = job->items.size / sizeof(struct item);
 }
 
+/* On a boundary where the kernels read inputs in place, instead of copying them for each expert. */
+static void *copy_aligned(struct buffer *buffer, const uint8_t *data, size_t size)
+{
+    uint8_t *room = buffer_extend(buffer, size + INPUT_ALIGNMENT);
+    return room ? memcpy(room + -(uintptr_t)room % INPUT_ALIGNMENT, data, size) : NULL;
+}
+
 bool job_begin(struct job *job, struct shelf *shelf, const Wire__Compute *request,
                const uint8_t *payload, size_t payload_size, struct error *err)
 {
@@ -80,12 +88,12 @@ bool job_begin(struct job *job, struct shelf *shelf, const Wire__Compute *reques
     buffer_truncate(&job->inputs, 0);
     buffer_truncate(&job->sums, 0);
     buffer_truncate(&job->items, 0);
-    buffer_append(&job->inputs, payload, payload_size);
+    void *inputs = copy_aligned(&job->inputs, payload, payload_size);
     int64_t *sums = buffer_extend(&job->sums, sums_bytes);
     list_items(job, shelf, request, true);
     job->n_cached = job->n_started = job->n_items;
     list_items(job, shelf, request, false);
-    if (!sums || job->inputs.failed || job->items.failed) {
+    if (!sums || !inputs || job->items.failed) {
         job_free(job);
         return error_no_memory(err, "a request");
     }
@@ -96,7 +104,7 @@ bool job_begin(struct job *job, struct shelf *shelf, const Wire__Compute *reques
         .precise = request->precise,
         .n_rows = n_rows,
         .form = form,
-        .inputs = job->inputs.data,
+        .inputs = inputs,
         .sums = memset(sums, 0, sums_bytes),
     };
     job->n_done = job->n_prefetched = 0;

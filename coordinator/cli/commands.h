@@ -9,5 +9,5 @@ struct command {
     bool (*run)(int argc, char **argv, struct error *err);
 };
 
-extern const struct command run_command, chat_command, perplexity_command, pull_command,
-    tokenize_command, template_command;
+extern const struct command run_command, chat_command, perplexity_command, bench_command,
+    pull_command, tokenize_command, template_command;

@@ -5,7 +5,7 @@
 #include <string.h>
 
 static const struct command *const commands[] = {
-    &run_command,  &chat_command,     &perplexity_command,
+    &run_command,  &chat_command,     &perplexity_command, &bench_command,
     &pull_command, &tokenize_command, &template_command,
 };
 

@@ -118,26 +118,54 @@ void runner_close(struct runner *runner)
     free(runner);
 }
 
-static bool run_experts(struct runner *runner, struct error *err)
+static void hint_next_layer(struct runner *runner, size_t layer)
+{
+    struct step *step = runner->step;
+    const struct family *family = runner->model->family;
+    if (!family->guess_routes || layer + 1 == runner->model->n_layers ||
+        !hints_choose(&runner->hints, step->n_rows, clock_now_s()))
+        return;
+    step->guessed.bank = NO_BANK;
+    family->guess_routes(step, layer);
+    if (step->guessed.bank != NO_BANK)
+        dispatch_hint(runner->dispatch, &step->guessed, HINT_ROUTES);
+}
+
+static uint64_t count_misses(const struct runner *runner)
+{
+    uint64_t count = 0;
+    for (size_t i = 0; i < runner->links->count; i++)
+        count += dispatch_stats(runner->dispatch)[i].cache_misses;
+    return count;
+}
+
+static bool run_experts(struct runner *runner, size_t layer, struct error *err)
 {
     struct step *step = runner->step;
     double started = clock_now_s();
-    bool ok = dispatch_submit(runner->dispatch, &step->routed, err) &&
-              dispatch_collect(runner->dispatch, &step->routed, err);
-    runner->experts_s += clock_now_s() - started;
-    return ok;
+    uint64_t n_misses = count_misses(runner);
+    if (!dispatch_submit(runner->dispatch, &step->routed, err))
+        return false;
+    hint_next_layer(runner, layer);
+    if (!dispatch_collect(runner->dispatch, &step->routed, err))
+        return false;
+    double ended = clock_now_s();
+    hints_layer_done(&runner->hints, count_misses(runner) > n_misses, ended);
+    runner->experts_s += ended - started;
+    return true;
 }
 
 static bool run_step(struct runner *runner, struct error *err)
 {
     struct step *step = runner->step;
     const struct family *family = runner->model->family;
+    hints_begin_step(&runner->hints);
     if (!family->embed(step, err))
         return false;
     for (size_t layer = 0; layer < runner->model->n_layers; layer++) {
         step->routed.bank = NO_BANK;
         if (!family->before_experts(step, layer, err) ||
-            (step->routed.bank != NO_BANK && !run_experts(runner, err)) ||
+            (step->routed.bank != NO_BANK && !run_experts(runner, layer, err)) ||
             !family->after_experts(step, layer, err))
             return false;
     }

@@ -4,6 +4,7 @@
 
 #include "coordinator/cluster/dispatch.h"
 #include "coordinator/cluster/local_workers.h"
+#include "coordinator/scheduler/hints.h"
 #include "engine/models/trunk.h"
 
 #define DEFAULT_CHUNK 512
@@ -27,6 +28,7 @@ struct runner {
     struct local_workers local_workers;
     struct links *links;
     struct dispatch *dispatch;
+    struct hints hints;
     size_t context;
     float *logits;
     double experts_s; /* spent asking and awaiting workers; the caller may zero it */
