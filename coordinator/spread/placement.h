@@ -7,7 +7,7 @@
 
 /* One drive of one worker. */
 struct target {
-    size_t worker; /* the drives of one worker share its requests and replies */
+    size_t worker; /* a worker's drives stand together, and share its requests and replies */
     /* Weights read and computed per second. Drives that are alike have the very same number. */
     double bytes_per_s;
     uint64_t room_bytes;
@@ -34,3 +34,8 @@ bool placement_choose(struct placement *placement, const struct bank *banks, siz
  * dealing again what was dealt moves nothing. */
 bool placement_deal(const struct placement *placement, const struct bank *banks, size_t bank_id,
                     const uint64_t *held, uint64_t *wanted, struct error *err);
+
+/* bytes[n_targets] gets the bytes of records that dealing every bank leaves on each target,
+ * whatever it held before. Some target must have a share. */
+void placement_bytes(const struct placement *placement, const struct bank *banks, size_t n_banks,
+                     uint64_t *bytes);
