@@ -209,7 +209,7 @@ int main(int argc, char **argv)
     signal(SIGUSR1, toggle_fault);
     signal(SIGUSR2, toggle_fault);
     /* A waiting read holds a thread. libfuse has limited their number since 3.12. */
-    char *arguments[] = {argv[0], "-f", argv[2], "-omax_threads=64"};
+    char *arguments[] = {argv[0], "-f", argv[2], "-omax_threads=64,max_idle_threads=64"};
     int code = fuse_main(fuse_version() >= 312 ? 4 : 3, arguments, &operations, NULL);
     printf("%lld bytes read\n", bytes_read);
     return code;

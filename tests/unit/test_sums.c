@@ -1,0 +1,67 @@
+/* Integer sums on the wire. */
+#include "proto/sums.h"
+#include "tests/support/numbers.h"
+
+static void test_the_documented_layout(void **state)
+{
+    (void)state;
+    /* Zigzag gives 0, 1, 2, 3, 4: three bits each, lowest first. */
+    const int64_t sums[] = {0, -1, 1, -2, 2};
+    const uint8_t expected[1 + 32 * 3 / 8] = {3, 0x88, 0x46};
+    uint8_t packed[300];
+    assert_int_equal(sums_pack(sums, COUNT_OF(sums), packed), sizeof expected);
+    assert_memory_equal(packed, expected, sizeof expected);
+}
+
+static void check_round_trip(size_t width, size_t count)
+{
+    int64_t sums[100], added[100];
+    for (size_t i = 0; i < count; i++) {
+        uint64_t bits = (uint64_t)mrand48() << 32 ^ (uint32_t)mrand48();
+        /* Every group starts with the most negative value of this width. */
+        sums[i] = width ? (i % 32 ? (int64_t)bits : INT64_MIN) >> (64 - width) : 0;
+        added[i] = 1;
+    }
+    uint8_t *room = fenced_new(sums_packed_bound(count));
+    size_t size = sums_pack(sums, count, room);
+    assert_int_equal(size, divide_up(count, 32) * (1 + 4 * width));
+    uint8_t *exact = memcpy(fenced_new(size), room, size);
+    const uint8_t *at = exact;
+    assert_true(sums_add_packed(&at, exact + size, added, count));
+    assert_ptr_equal(at, exact + size);
+    for (size_t i = 0; i < count; i++)
+        assert_int_equal(added[i], (uint64_t)sums[i] + 1);
+    for (size_t cut = 0; cut < size; cut++) {
+        at = exact;
+        assert_false(sums_add_packed(&at, exact + cut, added, count));
+    }
+    fenced_free(exact, size);
+    fenced_free(room, sums_packed_bound(count));
+}
+
+static void test_every_width_comes_back_and_no_part_is_accepted(void **state)
+{
+    (void)state;
+    static const size_t counts[] = {1, 31, 32, 33, 100};
+    for (size_t width = 0; width <= 64; width++)
+        for (size_t i = 0; i < COUNT_OF(counts); i++)
+            check_round_trip(width, counts[i]);
+}
+
+static void test_an_impossible_width_is_refused(void **state)
+{
+    (void)state;
+    const uint8_t packed[1100] = {65}, *at = packed;
+    assert_false(sums_add_packed(&at, packed + sizeof packed, (int64_t[32]){0}, 32));
+}
+
+int main(void)
+{
+    srand48(1);
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(test_the_documented_layout),
+        cmocka_unit_test(test_every_width_comes_back_and_no_part_is_accepted),
+        cmocka_unit_test(test_an_impossible_width_is_refused),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
