@@ -6,6 +6,7 @@
 
 #include <signal.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/signalfd.h>
 #include <unistd.h>
 
@@ -16,14 +17,19 @@
 
 struct worker_options {
     const char *listen, *model, *isa;
-    int64_t cache_bytes, threads, parent;
+    struct text_list stores;
+    int64_t room_bytes, cache_bytes, threads, parent;
 };
 
 #define FIELD(name) offsetof(struct worker_options, name)
 static const struct option_spec specs[] = {
     {"listen", 0, OPTION_TEXT, FIELD(listen), "HOST:PORT",
      "where to listen (default 127.0.0.1:" DEFAULT_PORT "; port 0 picks one)"},
-    {"model", 0, OPTION_TEXT, FIELD(model), "PATH", "serve a checkpoint folder in place"},
+    {"store", 0, OPTION_LIST, FIELD(stores), "DIR",
+     "keep slices here; repeat for more drives (default $SHIMMER_HOME/store)"},
+    {"room", 0, OPTION_SIZE, FIELD(room_bytes), "SIZE",
+     "the most that `spread` may fill in each store (default: what is free)"},
+    {"model", 0, OPTION_TEXT, FIELD(model), "PATH", "serve a checkpoint folder in place instead"},
     {"cache", 0, OPTION_SIZE, FIELD(cache_bytes), "SIZE",
      "RAM for hot experts (default: most of what is free)"},
     {"threads", 't', OPTION_INT, FIELD(threads), "N", "threads (default: one for each core)", 1,
@@ -38,15 +44,20 @@ struct worker {
     int stop_fd;
     struct compute *compute;
     struct prefetch prefetch;
+    struct path default_store;
+    struct store store;
     struct catalog catalog;
+    struct clerk *clerk;
     void *context, *socket;
 };
 
-static size_t choose_cache_bytes(int64_t wanted)
+static size_t choose_cache_bytes(const struct worker_options *options)
 {
+    int64_t wanted = options->cache_bytes;
     uint64_t available = memory_available(), room = memory_usable(available);
     room -= min_size(room, LOADER_STAGING_BYTES + WORKING_BYTES);
-    if (wanted >= 0 && (uint64_t)wanted > room)
+    /* A parent has shared out the memory and told the user already. */
+    if (wanted >= 0 && (uint64_t)wanted > room && !options->parent)
         log_warning("--cache %s does not fit in the %s of memory available; using %s",
                     size_text((uint64_t)wanted).text, size_text(available).text,
                     size_text(room).text);
@@ -62,6 +73,7 @@ static bool catch_stop_signals(struct worker *worker, int64_t parent, struct err
     sigaddset(&signals, SIGTERM);
     sigprocmask(SIG_BLOCK, &signals, NULL);
     signal(SIGPIPE, SIG_IGN);
+    signal(SIGXFSZ, SIG_IGN);
     worker->stop_fd = signalfd(-1, &signals, SFD_CLOEXEC);
     if (worker->stop_fd < 0)
         return error_errno(err, errno, "cannot watch for signals");
@@ -71,9 +83,41 @@ static bool catch_stop_signals(struct worker *worker, int64_t parent, struct err
     return true;
 }
 
+static bool open_stores(struct worker *worker, const struct worker_options *options,
+                        struct error *err)
+{
+    struct text_list paths = options->stores;
+    struct path home;
+    if (paths.count == 0) {
+        if (!path_home(&home, err) ||
+            !path_format(&worker->default_store, err, "%s/store", home.text))
+            return false;
+        paths.items[paths.count++] = worker->default_store.text;
+    }
+    if (!store_open(&worker->store, &paths, options->room_bytes, err))
+        return false;
+    for (size_t i = 0; i < paths.count; i++)
+        log_info("keeping slices in %s", paths.items[i]);
+    return true;
+}
+
+/* Every bank on every drive is a file that stays open. */
+static void allow_many_files(void)
+{
+    struct rlimit limit;
+    if (getrlimit(RLIMIT_NOFILE, &limit) == 0) {
+        limit.rlim_cur = max_size(limit.rlim_cur, min_size(limit.rlim_max, 65536));
+        setrlimit(RLIMIT_NOFILE, &limit);
+    }
+}
+
 static bool open_models(struct worker *worker, const struct worker_options *options,
                         struct error *err)
 {
+    allow_many_files();
+    worker->catalog.store = &worker->store;
+    if (!options->model)
+        return open_stores(worker, options, err);
     worker->catalog.shelves = shelf_open_in_place(options->model, err);
     if (!worker->catalog.shelves)
         return false;
@@ -86,15 +130,15 @@ static bool open_models(struct worker *worker, const struct worker_options *opti
 static bool start(struct worker *worker, const struct worker_options *options, struct error *err)
 {
     struct endpoint endpoint;
-    if (!options->model)
-        return error_set(err, ERROR_USAGE, "give --model PATH; see `shimmer-worker --help`");
+    if (options->model && (options->stores.count > 0 || options->room_bytes >= 0))
+        return error_set(err, ERROR_USAGE, "--model serves in place, with no --store or --room");
     if (!address_resolve(options->listen, true, &endpoint, err) ||
         !catch_stop_signals(worker, options->parent, err))
         return false;
     worker->compute = compute_new(options->isa, (size_t)options->threads, err);
     if (!worker->compute)
         return false;
-    size_t cache_bytes = choose_cache_bytes(options->cache_bytes);
+    size_t cache_bytes = choose_cache_bytes(options);
     worker->prefetch.pool = compute_pool(worker->compute);
     worker->prefetch.loader = loader_new(cache_bytes, err);
     if (!worker->prefetch.loader)
@@ -105,8 +149,12 @@ static bool start(struct worker *worker, const struct worker_options *options, s
     log_info("%s kernels on %zu threads, and a cache of %s", compute_isa(worker->compute),
              pool_size(worker->prefetch.pool), size_text(cache_bytes).text);
 
+    const struct worker_facts facts = {&worker->store, options->model, compute_isa(worker->compute),
+                                       pool_size(worker->prefetch.pool), cache_bytes};
+    worker->clerk = clerk_new(&facts, err);
+
     char bound[128];
-    worker->context = context_new(err);
+    worker->context = worker->clerk ? context_new(err) : NULL;
     if (worker->context)
         worker->socket = socket_listen(worker->context, &endpoint, bound, sizeof bound, err);
     if (!worker->socket)
@@ -122,6 +170,7 @@ static bool start(struct worker *worker, const struct worker_options *options, s
 static void stop(struct worker *worker)
 {
     alarm(STOP_GRACE_S);
+    clerk_free(worker->clerk);
     socket_close(worker->socket);
     context_free(worker->context);
     if (worker->catalog.prefetch)
@@ -135,15 +184,16 @@ int main(int argc, char **argv)
     static const struct usage usage = {"shimmer-worker", NULL,
                                        "Computes a model's experts from this machine's drives."};
     log_set_program(usage.program);
-    struct worker_options options = {.listen = "127.0.0.1", .cache_bytes = -1};
+    struct worker_options options = {.listen = "127.0.0.1", .room_bytes = -1, .cache_bytes = -1};
     struct error err = {0};
     const struct option_group groups[] = {{specs, &options}, {0}};
     enum options_result parsed = options_parse(&usage, groups, argc, argv, NULL, &err);
     if (parsed != OPTIONS_RUN)
         return parsed == OPTIONS_DONE ? 0 : exit_code_of(&err);
     struct worker worker = {0};
-    bool ok = start(&worker, &options, &err) &&
-              server_run(worker.socket, worker.stop_fd, &worker.catalog, worker.compute, &err);
+    bool ok =
+        start(&worker, &options, &err) && server_run(worker.socket, worker.stop_fd, &worker.catalog,
+                                                     worker.clerk, worker.compute, &err);
     stop(&worker);
     return ok ? 0 : exit_code_of(&err);
 }

@@ -19,6 +19,7 @@ struct queued {
 struct server {
     void *socket;
     struct catalog *catalog;
+    struct clerk *clerk;
     struct prefetch *prefetch;
     struct job job;
     bool job_running; /* for the first of the queue */
@@ -131,9 +132,11 @@ static bool on_ping(struct server *server, struct message **message, struct erro
 {
     (void)err;
     Wire__Pong pong = WIRE__PONG__INIT;
+    pong.owes_reply = clerk_owes(server->clerk, &(*message)->peer);
     for (size_t i = 0; i < server->n_queued; i++)
         pong.owes_reply |= peer_equal(&server->queue[i].message->peer, &(*message)->peer);
-    pong.progress = server->n_turns_worked + loader_counters(server->job.loader).bytes_read;
+    pong.progress = server->n_turns_worked + clerk_progress(server->clerk) +
+                    loader_counters(server->job.loader).bytes_read;
     Wire__Reply reply = REPLY_WITH(PONG, pong, &pong);
     send_reply(server, *message, &reply, NULL);
     return true;
@@ -196,6 +199,12 @@ static bool handle(struct server *server, struct message **message, struct error
                          "it speaks protocol version %d and the coordinator version %u; install "
                          "the same release on both",
                          PROTOCOL_VERSION, request->version);
+    if (clerk_handles(request)) {
+        if (!clerk_submit(server->clerk, *message, err))
+            return false;
+        *message = NULL;
+        return true;
+    }
     if ((size_t)request->body_case >= COUNT_OF(handlers) || !handlers[request->body_case])
         return error_set(err, ERROR_UNSUPPORTED, "it does not know this request; upgrade it");
     return handlers[request->body_case](server, message, err);
@@ -214,6 +223,28 @@ static void receive_requests(struct server *server)
     }
 }
 
+/* A job on the shelf starts again on the new files. */
+static void close_changed_shelf(struct server *server, uint64_t handle)
+{
+    if (server->job_running && request_of(server->queue[0].message)->compute->handle == handle)
+        server->job_running = false;
+    catalog_close(server->catalog, handle);
+    begin_next_job(server);
+}
+
+static void answer_errands(struct server *server)
+{
+    for (struct errand *errand; (errand = clerk_collect(server->clerk));) {
+        if (errand->changed_spread_id)
+            close_changed_shelf(server, errand->changed_spread_id);
+        if (errand->ok)
+            send_reply(server, errand->message, &errand->reply, &errand->payload);
+        else
+            send_failure(server, errand->message, &errand->err);
+        errand_free(errand);
+    }
+}
+
 static void save_hot_sets_if_due(struct server *server)
 {
     if (server->hot_set_due_s == 0 || clock_now_s() < server->hot_set_due_s || server->job_running)
@@ -222,20 +253,23 @@ static void save_hot_sets_if_due(struct server *server)
     server->hot_set_due_s = 0;
 }
 
-bool server_run(void *socket, int stop_fd, struct catalog *catalog, struct compute *compute,
-                struct error *err)
+bool server_run(void *socket, int stop_fd, struct catalog *catalog, struct clerk *clerk,
+                struct compute *compute, struct error *err)
 {
     struct loader *loader = catalog->prefetch->loader;
-    struct server server = {socket, catalog, catalog->prefetch, {loader, compute}};
+    struct server server = {socket, catalog, clerk, catalog->prefetch, {loader, compute}};
     zmq_pollitem_t events[] = {
         {.fd = stop_fd, .events = ZMQ_POLLIN},
         {.socket = socket, .events = ZMQ_POLLIN},
+        {.fd = clerk_ready_fd(clerk), .events = ZMQ_POLLIN},
         {.fd = loader_ready_fd(loader), .events = ZMQ_POLLIN},
     };
     bool ok = true;
     while (ok && !events[0].revents) {
         if (events[1].revents)
             receive_requests(&server);
+        if (events[2].revents)
+            answer_errands(&server);
         bool busy = take_turn(&server);
         save_hot_sets_if_due(&server);
         if (!busy)

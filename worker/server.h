@@ -4,7 +4,8 @@
 #pragma once
 
 #include "worker/catalog.h"
+#include "worker/store/clerk.h"
 
 /* Serves until `stop_fd` is readable. */
-bool server_run(void *socket, int stop_fd, struct catalog *catalog, struct compute *compute,
-                struct error *err);
+bool server_run(void *socket, int stop_fd, struct catalog *catalog, struct clerk *clerk,
+                struct compute *compute, struct error *err);

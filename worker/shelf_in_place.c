@@ -15,11 +15,7 @@ struct part {
 
 static int compare_parts(const void *a, const void *b)
 {
-    const struct extent *x = &((const struct part *)a)->extent;
-    const struct extent *y = &((const struct part *)b)->extent;
-    if (x->file != y->file)
-        return x->file < y->file ? -1 : 1;
-    return (x->offset > y->offset) - (x->offset < y->offset);
+    return extent_compare(&((const struct part *)a)->extent, &((const struct part *)b)->extent);
 }
 
 /* Finds the spans of a piece, joining planes that are neighbours in their file, and where in the

@@ -1,10 +1,12 @@
 #include "coordinator/cli/locate.h"
 
 #include "coordinator/hub/hub.h"
+#include "coordinator/spread/manifest.h"
 #include "engine/models/model.h"
 
 #include <errno.h>
 #include <libgen.h>
+#include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 
@@ -33,11 +35,8 @@ static bool locate_beside(const char *file, struct path *folder, struct error *e
 
 static bool find_spread(const char *name, struct path *folder)
 {
-    struct path home;
     struct error why_not;
-    return *name && !strchr(name, '/') && path_home(&home, &why_not) &&
-           path_format(folder, &why_not, "%s/models/%s", home.text, name) &&
-           path_is_folder(folder->text);
+    return manifest_folder(name, folder, &why_not) && manifest_exists(folder->text);
 }
 
 static bool explain_missing(const char *model, struct error *err)
@@ -57,10 +56,11 @@ static bool explain_missing(const char *model, struct error *err)
 
 static bool locate_local(const char *model, struct path *folder, struct error *err)
 {
-    if (path_is_folder(model))
-        return path_format(folder, err, "%s", model);
+    /* A spread model often has the name of the folder that it came from, which is then ./NAME. */
     if (find_spread(model, folder))
         return true;
+    if (path_is_folder(model))
+        return path_format(folder, err, "%s", model);
     if (path_exists(model))
         return locate_beside(model, folder, err);
     if (errno == EACCES)
@@ -96,5 +96,12 @@ bool locate_runnable_model(const char *model, struct path *folder, struct error 
         if (!runnable)
             return false;
     }
-    return locate_model(model, FILES_ALL, folder, err);
+    if (!locate_model(model, FILES_ALL, folder, err))
+        return false;
+    if (!manifest_exists(folder->text))
+        return true;
+    struct manifest *manifest = manifest_load(folder->text, err);
+    bool complete = manifest && manifest_check_complete(manifest, err);
+    free(manifest);
+    return complete;
 }

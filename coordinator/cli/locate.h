@@ -10,7 +10,7 @@
 bool locate_model(const char *model, unsigned files, struct path *folder, struct error *err);
 
 /* The same with all files, but a model that Shimmer cannot run is refused before its weights are
- * downloaded. */
+ * downloaded, and one that is only partly spread before any of it is read. */
 bool locate_runnable_model(const char *model, struct path *folder, struct error *err);
 
 /* Opens the files where they are, and downloads none: a model on the Hub that is not complete on

@@ -5,8 +5,9 @@
 #include <string.h>
 
 static const struct command *const commands[] = {
-    &run_command,  &chat_command,     &perplexity_command, &bench_command,
-    &pull_command, &tokenize_command, &template_command,
+    &run_command,    &chat_command,     &perplexity_command, &bench_command,
+    &spread_command, &status_command,   &verify_command,     &rm_command,
+    &pull_command,   &tokenize_command, &template_command,
 };
 
 static void print_help(FILE *out)
@@ -17,7 +18,7 @@ static void print_help(FILE *out)
           out);
     for (size_t i = 0; i < COUNT_OF(commands); i++)
         fprintf(out, "  %-12s%s\n", commands[i]->name, commands[i]->summary);
-    fputs("\nMODEL is a checkpoint folder or hf://org/repo.\n"
+    fputs("\nMODEL is a checkpoint folder, hf://org/repo, or the name of a spread model.\n"
           "`shimmer COMMAND --help` lists a command's options.\n",
           out);
 }

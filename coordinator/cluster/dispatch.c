@@ -76,6 +76,8 @@ static bool shake_hands(struct dispatch *dispatch, const struct model_identity *
     struct links *links = dispatch->links;
     Wire__Open open = WIRE__OPEN__INIT;
     open.fingerprint = identity->fingerprint;
+    open.has_spread_id = identity->spread_id != 0;
+    open.spread_id = identity->spread_id;
     open.name = (char *)identity->name;
     open.seat_count = (uint32_t)links->count;
     for (; open.seat < links->count; open.seat++) {

@@ -9,6 +9,7 @@
 struct model_identity {
     const char *name;
     uint64_t fingerprint;
+    uint64_t spread_id; /* 0 if any copy of the model will do */
 };
 
 /* Totals since dispatch_open; the caller may zero them. */

@@ -14,47 +14,40 @@
 /* A worker that answers pings and gets nowhere has a hung drive. */
 #define STUCK_S 30.0
 
-static bool add_link(struct links *links, const char *address, size_t size,
-                     struct endpoint endpoints[MAX_WORKERS], struct error *err)
+static bool connect_link(struct links *links, size_t index, struct endpoint endpoints[MAX_WORKERS],
+                         struct error *err)
 {
-    if (links->count == MAX_WORKERS)
-        return error_set(err, ERROR_USAGE, "a cluster has at most %d workers", MAX_WORKERS);
-    struct link *link = &links->items[links->count];
-    struct endpoint *endpoint = &endpoints[links->count];
-    snprintf(link->address, sizeof link->address, "%.*s", (int)min_size(size, 299), address);
-    if (!address_resolve(link->address, false, endpoint, err))
+    struct link *link = &links->items[index];
+    if (!address_resolve(link->address, false, &endpoints[index], err))
         return false;
-    for (size_t i = 0; i < links->count; i++)
-        if (strcmp(endpoints[i].text, endpoint->text) == 0)
+    for (size_t i = 0; i < index; i++)
+        if (strcmp(endpoints[i].text, endpoints[index].text) == 0)
             return error_set(err, ERROR_USAGE, "the worker %s is listed twice", link->address);
-    link->socket = socket_connect(links->context, endpoint, err);
-    links->count += link->socket != NULL;
+    link->socket = socket_connect(links->context, &endpoints[index], err);
     return link->socket != NULL;
 }
 
-struct links *links_open(const char *addresses, struct error *err)
+struct links *links_open(const struct roster *addresses, size_t n_optional, struct error *err)
 {
-    static const char separators[] = ", \t\r\n";
     struct links *links = calloc(1, sizeof *links);
     if (!links) {
         error_no_memory(err, "the list of workers");
         return NULL;
     }
     links->next_id = 1;
+    links->count = addresses->count;
     links->context = context_new(err);
-    struct endpoint endpoints[MAX_WORKERS];
+    struct endpoint endpoints[MAX_WORKERS] = {0};
     bool ok = links->context != NULL;
-    for (const char *at = addresses + strspn(addresses, separators); ok && *at;) {
-        size_t size = strcspn(at, separators);
-        ok = add_link(links, at, size, endpoints, err);
-        at += size + strspn(at + size, separators);
+    for (size_t i = 0; ok && i < links->count; i++) {
+        memcpy(links->items[i].address, addresses->names[i], WORKER_NAME_SIZE);
+        ok = connect_link(links, i, endpoints, err) || i + n_optional >= links->count;
     }
-    if (ok && links->count == 0)
-        ok = error_set(err, ERROR_USAGE, "--workers needs at least one HOST:PORT");
     if (!ok) {
         links_close(links);
         return NULL;
     }
+    links->opened_s = clock_now_s();
     return links;
 }
 
@@ -83,9 +76,10 @@ bool links_ask(struct links *links, size_t worker, Wire__Request *request, const
                size_t payload_size, struct error *err)
 {
     struct link *link = &links->items[worker];
-    double deadline = clock_now_s() + CONNECT_S;
-    while (!try_send(links, link, request, payload, payload_size)) {
-        if (clock_now_s() > deadline)
+    /* All connect at once, so several that are down cost no more waiting than one. */
+    double deadline = (link->last_request_id ? clock_now_s() : links->opened_s) + CONNECT_S;
+    while (!link->socket || !try_send(links, link, request, payload, payload_size)) {
+        if (!link->socket || clock_now_s() > deadline)
             return error_set(err, ERROR_NETWORK,
                              "worker %s cannot be reached; check that shimmer-worker runs there, "
                              "and that its --listen address is this one",
@@ -206,7 +200,8 @@ static enum verdict judge(struct links *links, size_t worker, const struct messa
                   "worker %s: %s", link->address, reply->failure->message);
         return REPLY_BAD;
     }
-    if (reply && reply->version == PROTOCOL_VERSION && reply->body_case == expected)
+    if (reply && reply->version == PROTOCOL_VERSION &&
+        (expected == ANY_REPLY || reply->body_case == expected))
         return REPLY_WANTED;
     links_refuse_reply(links, worker, err);
     return REPLY_BAD;
@@ -246,4 +241,16 @@ struct message *links_await(struct links *links, Wire__Reply__BodyCase expected,
             links->items[i].progressed_s += overslept;
         }
     }
+}
+
+bool links_await_all(struct links *links, Wire__Reply__BodyCase expected, struct error *err)
+{
+    while (links_are_awaited(links)) {
+        size_t worker;
+        struct message *message = links_await(links, expected, &worker, err);
+        if (!message)
+            return false;
+        message_free(message);
+    }
+    return true;
 }

@@ -2,13 +2,14 @@
  * One thread owns them. Every error begins with the worker's address. */
 #pragma once
 
+#include "coordinator/cluster/roster.h"
 #include "engine/base/common.h"
 #include "proto/socket.h"
 
-#define MAX_WORKERS 64
+#define ANY_REPLY WIRE__REPLY__BODY__NOT_SET
 
 struct link {
-    char address[300];
+    char address[WORKER_NAME_SIZE];
     void *socket;
     uint64_t bytes_sent, bytes_received;
 
@@ -20,13 +21,15 @@ struct link {
 
 struct links {
     void *context;
+    double opened_s;
     uint64_t next_id, oldest_wanted_id;
     size_t count;
     struct link items[MAX_WORKERS];
 };
 
-/* `addresses` is "HOST:PORT,HOST:PORT". Connecting goes on in the background. */
-struct links *links_open(const char *addresses, struct error *err);
+/* Connecting goes on in the background. A bad address among the last `n_optional` is no error
+ * here: that worker just cannot be reached. */
+struct links *links_open(const struct roster *addresses, size_t n_optional, struct error *err);
 void links_close(struct links *links);
 
 /* Sends a request whose reply links_await will return, and gives the request its id. */
@@ -41,6 +44,8 @@ bool links_are_awaited(const struct links *links);
  * `*worker` says which it was. */
 struct message *links_await(struct links *links, Wire__Reply__BodyCase expected, size_t *worker,
                             struct error *err);
+/* Waits for all replies, and discards them. */
+bool links_await_all(struct links *links, Wire__Reply__BodyCase expected, struct error *err);
 /* Stops waiting for what was asked so far. Late replies will be ignored. */
 void links_abandon(struct links *links);
 

@@ -52,11 +52,8 @@ bool budget_settle(const struct model *model, const struct budget_request *reque
     budget->trunk_bytes = room;
     take(&room, model_trunk_bytes(model, TRUNK_MATRIX));
     budget->cache_bytes = room / max_size(request->n_local_workers, 1);
-    if (request->n_local_workers == 0 || request->cache_bytes < 0) {
-        /* Each worker measures the memory again, a moment later, and must still find room. */
-        budget->cache_bytes -= budget->cache_bytes / 16;
+    if (request->n_local_workers == 0 || request->cache_bytes < 0)
         return true;
-    }
     if ((uint64_t)request->cache_bytes > budget->cache_bytes)
         log_warning("--cache %s for each local worker does not fit in the %s of memory available; "
                     "using %s",

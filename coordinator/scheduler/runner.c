@@ -25,12 +25,19 @@ static size_t chunk_rows(const struct model *model, const struct runner_options 
 static bool open_model(struct runner *runner, const char *folder,
                        const struct runner_options *options, struct error *err)
 {
+    struct model_request request = {.precise = options->precise};
+    if (manifest_exists(folder)) {
+        runner->manifest = manifest_load(folder, err);
+        if (!runner->manifest || !manifest_check_complete(runner->manifest, err))
+            return false;
+        request.banks = runner->manifest->banks;
+        request.n_banks = runner->manifest->n_banks;
+    }
     runner->compute = compute_new(options->isa, (size_t)options->threads, err);
     runner->source = runner->compute ? source_open_folder(folder, err) : NULL;
     if (!runner->source)
         return false;
-    runner->model =
-        model_open(runner->source, &(struct model_request){.precise = options->precise}, err);
+    runner->model = model_open(runner->source, &request, err);
     if (!runner->model)
         return false;
     size_t rows = chunk_rows(runner->model, options);
@@ -42,15 +49,41 @@ static bool open_model(struct runner *runner, const char *folder,
     return runner->logits || error_no_memory(err, "the logits");
 }
 
+static bool identify(const struct runner *runner, struct model_identity *identity,
+                     struct error *err)
+{
+    if (!runner->manifest)
+        return model_fingerprint(runner->model, &identity->fingerprint, err);
+    identity->fingerprint = runner->manifest->fingerprint;
+    identity->spread_id = runner->manifest->spread_id;
+    return true;
+}
+
+static bool list_workers(const struct manifest *manifest, const struct runner_options *options,
+                         struct roster *roster, struct error *err)
+{
+    if (!roster_from_options(roster, options->workers, options->local_workers, err))
+        return false;
+    if (manifest && options->local_workers &&
+        roster->count < roster_count_local(&manifest->workers))
+        return error_set(err, ERROR_USAGE,
+                         "%s is spread over %zu local workers; leave out --local-workers, or move "
+                         "it with `shimmer spread %s --local-workers %zu`",
+                         manifest->name, roster_count_local(&manifest->workers), manifest->name,
+                         roster->count);
+    if (manifest && roster->count == 0)
+        *roster = manifest->workers;
+    return roster->count > 0 || roster_from_options(roster, NULL, 1, err);
+}
+
 static bool start(struct runner *runner, const char *folder, const char *name,
                   const struct runner_options *options, struct error *err)
 {
     double started = clock_now_s();
     struct model_identity identity = {.name = name};
-    if (options->workers && options->local_workers)
-        return error_set(err, ERROR_USAGE, "give --workers or --local-workers, not both");
-    if (!open_model(runner, folder, options, err) ||
-        !model_fingerprint(runner->model, &identity.fingerprint, err))
+    struct roster roster = {0};
+    if (!open_model(runner, folder, options, err) || !identify(runner, &identity, err) ||
+        !list_workers(runner->manifest, options, &roster, err))
         return false;
 
     const struct budget_request request = {
@@ -60,7 +93,7 @@ static bool start(struct runner *runner, const char *folder, const char *name,
         .context = (size_t)options->context,
         .prompt_positions = options->prompt_positions,
         .answer_positions = options->answer_positions,
-        .n_local_workers = options->workers ? 0 : max_size((size_t)options->local_workers, 1),
+        .n_local_workers = roster_count_local(&roster),
         .cache_bytes = options->cache_bytes,
     };
     struct budget budget;
@@ -69,14 +102,14 @@ static bool start(struct runner *runner, const char *folder, const char *name,
     runner->context = budget.context;
 
     size_t threads = pool_size(compute_pool(runner->compute));
-    const struct local_settings local = {request.n_local_workers, folder, options->isa, threads,
-                                         budget.cache_bytes};
-    if (!local_workers_start(&runner->local_workers, &local, err))
+    const struct crew_settings local = {.model = runner->manifest ? NULL : folder,
+                                        .isa = options->isa,
+                                        .threads = threads,
+                                        .cache_bytes = budget.cache_bytes};
+    if (!crew_open(&runner->crew, &roster, &local, err))
         return false;
-    runner->links = links_open(
-        options->workers ? options->workers : buffer_text(&runner->local_workers.addresses), err);
-    if (runner->links)
-        runner->dispatch = dispatch_open(runner->links, &identity, runner->step, err);
+    runner->links = runner->crew.links;
+    runner->dispatch = dispatch_open(runner->links, &identity, runner->step, err);
     if (runner->dispatch)
         runner->trunk = trunk_load(runner->model, runner->compute, budget.trunk_bytes, err);
     if (!runner->trunk)
@@ -84,7 +117,7 @@ static bool start(struct runner *runner, const char *folder, const char *name,
     log_info("%s is ready after %s: %s kernels on %zu thread%s, and %zu %sworker%s",
              runner->model->family->model_type, duration_text(clock_now_s() - started).text,
              compute_isa(runner->compute), threads, threads == 1 ? "" : "s", runner->links->count,
-             local.count ? "local " : "", runner->links->count == 1 ? "" : "s");
+             runner->crew.n_local ? "local " : "", runner->links->count == 1 ? "" : "s");
     return true;
 }
 
@@ -108,13 +141,13 @@ void runner_close(struct runner *runner)
     if (!runner)
         return;
     dispatch_close(runner->dispatch);
-    links_close(runner->links);
-    local_workers_stop(&runner->local_workers);
+    crew_close(&runner->crew);
     step_free(runner->step);
     trunk_free(runner->trunk);
     model_close(runner->model);
     source_close(runner->source);
     compute_free(runner->compute);
+    free(runner->manifest);
     free(runner);
 }
 

@@ -3,8 +3,8 @@
 #pragma once
 
 #include "coordinator/cluster/dispatch.h"
-#include "coordinator/cluster/local_workers.h"
 #include "coordinator/scheduler/hints.h"
+#include "coordinator/spread/manifest.h"
 #include "engine/models/trunk.h"
 
 #define DEFAULT_CHUNK 512
@@ -20,13 +20,14 @@ struct runner_options {
 };
 
 struct runner {
+    struct manifest *manifest; /* NULL unless the model is spread */
     struct source *source;
     struct model *model;
     struct compute *compute;
     struct trunk *trunk;
     struct step *step;
-    struct local_workers local_workers;
-    struct links *links;
+    struct crew crew;
+    struct links *links; /* the crew's */
     struct dispatch *dispatch;
     struct hints hints;
     size_t context;

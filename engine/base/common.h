@@ -4,6 +4,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <string.h>
 #include <time.h>
 
 #define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
@@ -38,4 +39,10 @@ static inline double clock_now_s(void)
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
     return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
+}
+
+static inline bool bytes_are_zero(const void *bytes, size_t size)
+{
+    const char *text = bytes;
+    return size == 0 || (text[0] == 0 && memcmp(text, text + 1, size - 1) == 0);
 }

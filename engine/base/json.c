@@ -4,6 +4,7 @@
 #include "engine/base/utf8.h"
 
 #include <json-c/json.h>
+#include <stdlib.h>
 #include <string.h>
 
 static struct json_object *unwrap(const struct json *value)
@@ -193,4 +194,10 @@ void json_append_string(struct buffer *out, const char *text, size_t size)
         at += length ? length : 1;
     }
     buffer_append_text(out, "\"");
+}
+
+uint64_t json_id(const struct json *value)
+{
+    const char *text = json_string(value, "");
+    return strspn(text, "0123456789abcdef") == 16 && !text[16] ? strtoull(text, NULL, 16) : 0;
 }

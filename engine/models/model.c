@@ -114,3 +114,10 @@ uint64_t model_trunk_bytes(const struct model *model, enum trunk_role role)
     }
     return bytes;
 }
+
+int extent_compare(const struct extent *a, const struct extent *b)
+{
+    if (a->file != b->file)
+        return a->file < b->file ? -1 : 1;
+    return (a->offset > b->offset) - (a->offset < b->offset);
+}

@@ -12,6 +12,9 @@ struct extent {
     uint32_t file;
 };
 
+/* Orders extents as they lie in the files. */
+int extent_compare(const struct extent *a, const struct extent *b);
+
 struct expert_place {
     struct extent planes[EXPERT_MATRIX_COUNT][PLANE_COUNT];
 };

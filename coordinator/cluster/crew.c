@@ -1,7 +1,8 @@
-#include "coordinator/cluster/local_workers.h"
+#include "coordinator/cluster/crew.h"
 
 #include "engine/base/file.h"
 #include "engine/base/log.h"
+#include "engine/base/pool.h"
 
 #include <fcntl.h>
 #include <poll.h>
@@ -30,20 +31,24 @@ static void find_program(struct path *program)
 }
 
 /* Returns the read end of the worker's stdout, or -1. */
-static int spawn(const struct local_settings *settings, pid_t *pid, struct error *err)
+static int spawn(const struct crew_settings *settings, unsigned number, size_t n_threads,
+                 pid_t *pid, struct error *err)
 {
-    struct path program;
+    struct path program, home, store;
+    if (!settings->model && !(path_home(&home, err) &&
+                              path_format(&store, err, "%s/stores/local-%u", home.text, number)))
+        return -1;
     find_program(&program);
     char parent[32], threads[32], cache[32];
     snprintf(parent, sizeof parent, "%d", (int)getpid());
-    snprintf(threads, sizeof threads, "%zu", divide_up(settings->threads, settings->count));
+    snprintf(threads, sizeof threads, "%zu", n_threads);
     snprintf(cache, sizeof cache, "%zu", (size_t)settings->cache_bytes);
     const char *arguments[] = {
         program.text,
         "--listen",
         "127.0.0.1:0",
-        "--model",
-        settings->model,
+        settings->model ? "--model" : "--store",
+        settings->model ? settings->model : store.text,
         "--parent",
         parent,
         "--threads",
@@ -79,51 +84,59 @@ static int spawn(const struct local_settings *settings, pid_t *pid, struct error
     return -1;
 }
 
-static bool read_address(int fd, size_t index, struct buffer *addresses, struct error *err)
+/* Replaces the worker's name by the address that it listens on. */
+static bool read_address(int fd, char name[WORKER_NAME_SIZE], struct error *err)
 {
     /* The line is written at once and is shorter than a pipe's atomic size. */
     char line[256] = "";
     if (poll(&(struct pollfd){fd, POLLIN}, 1, START_MS) <= 0 ||
         read(fd, line, sizeof line - 1) <= 0 ||
         strncmp(line, READY_PREFIX, strlen(READY_PREFIX)) != 0)
-        return error_set(err, ERROR_IO, "local worker %zu did not start", index + 1);
-    buffer_append_text(addresses, line + strlen(READY_PREFIX));
-    return buffer_check(addresses, "the list of workers", err);
+        return error_set(err, ERROR_IO, "the worker %s did not start", name);
+    line[strcspn(line, "\n")] = '\0';
+    snprintf(name, WORKER_NAME_SIZE, "%s", line + strlen(READY_PREFIX));
+    return true;
 }
 
-bool local_workers_start(struct local_workers *workers, const struct local_settings *settings,
-                         struct error *err)
+bool crew_open(struct crew *crew, const struct roster *roster, const struct crew_settings *settings,
+               struct error *err)
 {
+    size_t n_threads = divide_up(settings->threads ? settings->threads : pool_default_size(),
+                                 max_size(roster_count_local(roster), 1));
+    struct roster addresses = *roster;
     int outputs[MAX_WORKERS];
-    size_t count = 0;
     bool ok = true;
-    while (ok && count < settings->count) {
-        outputs[count] = spawn(settings, &workers->pids[count], err);
-        ok = outputs[count] >= 0;
-        count += ok;
+    for (size_t i = 0; i < addresses.count; i++) {
+        unsigned number = ok ? local_worker_number(addresses.names[i]) : 0;
+        outputs[i] =
+            number ? spawn(settings, number, n_threads, &crew->pids[crew->n_local], err) : -1;
+        crew->n_local += outputs[i] >= 0;
+        ok = ok && (!number || outputs[i] >= 0);
     }
-    workers->count = count;
-    for (size_t i = 0; i < count; i++) {
-        ok = ok && read_address(outputs[i], i, &workers->addresses, err);
+    for (size_t i = 0; i < addresses.count; i++) {
+        if (outputs[i] < 0)
+            continue;
+        ok = ok && read_address(outputs[i], addresses.names[i], err);
         close(outputs[i]);
     }
-    return ok;
+    crew->links = ok ? links_open(&addresses, settings->n_optional, err) : NULL;
+    return crew->links != NULL;
 }
 
-void local_workers_stop(struct local_workers *workers)
+void crew_close(struct crew *crew)
 {
-    for (size_t i = 0; i < workers->count; i++)
-        kill(workers->pids[i], SIGTERM);
+    links_close(crew->links);
+    for (size_t i = 0; i < crew->n_local; i++)
+        kill(crew->pids[i], SIGTERM);
     double deadline = clock_now_s() + STOP_S;
-    for (size_t i = 0; i < workers->count; i++) {
-        while (waitpid(workers->pids[i], NULL, WNOHANG) == 0) {
+    for (size_t i = 0; i < crew->n_local; i++) {
+        while (waitpid(crew->pids[i], NULL, WNOHANG) == 0) {
             if (clock_now_s() > deadline) {
-                kill(workers->pids[i], SIGKILL);
+                kill(crew->pids[i], SIGKILL);
                 break;
             }
             poll(NULL, 0, 1);
         }
     }
-    buffer_free(&workers->addresses);
-    workers->count = 0;
+    *crew = (struct crew){0};
 }

@@ -1,0 +1,73 @@
+#include "coordinator/spread/spread.h"
+#include "coordinator/cli/commands.h"
+#include "coordinator/cli/locate.h"
+#include "coordinator/hub/hub.h"
+
+#include <libgen.h>
+#include <stdlib.h>
+
+struct spread_options {
+    const char *name, *workers;
+    int64_t local_workers, copies;
+    bool repair;
+};
+
+#define FIELD(name) offsetof(struct spread_options, name)
+static const struct option_spec specs[] = {
+    {"name", 0, OPTION_TEXT, FIELD(name), "NAME",
+     "what to call it (default: the model's own name)"},
+    {"workers", 0, OPTION_TEXT, FIELD(workers), "HOST:PORT,...",
+     "the workers to hold it (default: the same as before)"},
+    {"local-workers", 0, OPTION_INT, FIELD(local_workers), "N",
+     "N workers on this machine instead, started whenever it runs", 1, MAX_WORKERS},
+    {"copies", 0, OPTION_INT, FIELD(copies), "N", "copies of each slice; only 1 for now", 1, 1},
+    {"repair", 0, OPTION_FLAG, FIELD(repair),
+     .help = "check every byte, and replace what is damaged"},
+    {0},
+};
+
+/* The last part of the path or of hf://org/repo@revision. */
+static bool own_name(const char *model, struct path *name, struct error *err)
+{
+    struct path whole;
+    if (hub_is_name(model) || !realpath(model, whole.text)) {
+        if (!path_format(&whole, err, "%.*s", (int)strcspn(model, "@"), model))
+            return false;
+    }
+    return path_format(name, err, "%s", basename(whole.text));
+}
+
+static bool spread_main(int argc, char **argv, struct error *err)
+{
+    static const struct usage usage = {
+        "shimmer spread", "MODEL",
+        "Reads a checkpoint once, keeps its trunk here and deals its experts' slices over the\n"
+        "workers' drives. Given a spread model's name, resumes it or moves it to other workers."};
+    struct spread_options options = {0};
+    const struct option_group groups[] = {{specs, &options}, {0}};
+    const char *model;
+    enum options_result parsed = options_parse(&usage, groups, argc, argv, &model, err);
+    if (parsed != OPTIONS_RUN)
+        return parsed == OPTIONS_DONE;
+
+    struct roster workers = {0};
+    struct path name, folder;
+    if (!roster_from_options(&workers, options.workers, options.local_workers, err) ||
+        !own_name(model, &name, err))
+        return false;
+    struct spread_request request = {options.name ? options.name : name.text, model, locate_source,
+                                     &workers, options.repair};
+    if (manifest_folder(model, &folder, err) && manifest_exists(folder.text)) {
+        if (options.name && strcmp(options.name, model) != 0)
+            return error_set(err, ERROR_USAGE,
+                             "%s is a spread model, which keeps its name; for a folder of that "
+                             "name, write ./%s",
+                             model, model);
+        request.name = model;
+        request.origin = NULL;
+    }
+    return spread_model(&request, err);
+}
+
+const struct command spread_command = {"spread", "deal a model's experts over workers' drives",
+                                       spread_main};

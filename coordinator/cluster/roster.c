@@ -1,0 +1,71 @@
+#include "coordinator/cluster/roster.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define LOCAL_PREFIX "local/"
+
+bool roster_has(const struct roster *roster, const char *name)
+{
+    for (size_t i = 0; i < roster->count; i++)
+        if (strcmp(roster->names[i], name) == 0)
+            return true;
+    return false;
+}
+
+bool roster_add(struct roster *roster, const char *name, struct error *err)
+{
+    if (roster->count == MAX_WORKERS)
+        return error_set(err, ERROR_USAGE, "a cluster has at most %d workers", MAX_WORKERS);
+    if (roster_has(roster, name))
+        return error_set(err, ERROR_USAGE, "the worker %s is listed twice", name);
+    snprintf(roster->names[roster->count++], WORKER_NAME_SIZE, "%s", name);
+    return true;
+}
+
+bool roster_from_options(struct roster *roster, const char *workers, int64_t n_local,
+                         struct error *err)
+{
+    static const char separators[] = ", \t\r\n";
+    char name[WORKER_NAME_SIZE];
+    if (workers && n_local)
+        return error_set(err, ERROR_USAGE, "give --workers or --local-workers, not both");
+    if (workers || n_local)
+        roster->count = 0;
+    for (int number = 1; number <= n_local; number++) {
+        snprintf(name, sizeof name, LOCAL_PREFIX "%d", number);
+        if (!roster_add(roster, name, err))
+            return false;
+    }
+    if (!workers)
+        return true;
+    for (const char *at = workers + strspn(workers, separators); *at;
+         at += strspn(at, separators)) {
+        size_t size = strcspn(at, separators);
+        snprintf(name, sizeof name, "%.*s", size < sizeof name ? (int)size : WORKER_NAME_SIZE - 1,
+                 at);
+        if (!roster_add(roster, name, err))
+            return false;
+        at += size;
+    }
+    return roster->count > 0 ||
+           error_set(err, ERROR_USAGE, "--workers needs at least one HOST:PORT");
+}
+
+unsigned local_worker_number(const char *name)
+{
+    if (strncmp(name, LOCAL_PREFIX, strlen(LOCAL_PREFIX)) != 0)
+        return 0;
+    char *end;
+    long number = strtol(name + strlen(LOCAL_PREFIX), &end, 10);
+    return !*end && number >= 1 && number <= MAX_WORKERS ? (unsigned)number : 0;
+}
+
+size_t roster_count_local(const struct roster *roster)
+{
+    size_t count = 0;
+    for (size_t i = 0; i < roster->count; i++)
+        count += local_worker_number(roster->names[i]) != 0;
+    return count;
+}

@@ -1,0 +1,49 @@
+/* The coordinator's record of a spread model: spread.json in $SHIMMER_HOME/models/NAME/, beside the
+ * trunk, the config and the tokenizer. Which worker has which slice is not recorded here; the
+ * workers say so in each handshake. */
+#pragma once
+
+#include "coordinator/cluster/crew.h"
+#include "coordinator/spread/placement.h"
+#include "engine/base/file.h"
+
+#define MANIFEST_FILE "spread.json"
+#define MAX_NAME_BYTES 96
+
+struct drive_share {
+    uint64_t drive_id;
+    double share;
+    size_t group;
+};
+
+struct manifest {
+    struct path folder;
+    char name[MAX_NAME_BYTES + 1];
+    struct path source; /* an absolute path, or hf://org/repo */
+    uint64_t spread_id, fingerprint;
+    uint64_t trunk_checksum; /* 0 until the trunk is whole */
+    bool complete;           /* the trunk and every slice have been stored */
+
+    /* The first `n_staying` hold the model; the rest still have slices to hand over. */
+    struct roster workers;
+    size_t n_staying;
+    size_t n_shares;
+    struct drive_share shares[MAX_TARGETS];
+    size_t n_banks;
+    struct bank banks[MODEL_MAX_BANKS];
+};
+
+/* The folder of the spread model with this name, whether or not it exists. A name that could not
+ * be a plain folder's is ERROR_USAGE. */
+bool manifest_folder(const char *name, struct path *folder, struct error *err);
+bool manifest_exists(const char *folder);
+
+/* Free the result with free. ERROR_NOT_FOUND if the folder has none. */
+struct manifest *manifest_load(const char *folder, struct error *err);
+struct manifest *manifest_load_named(const char *name, struct error *err);
+bool manifest_save(const struct manifest *manifest, struct error *err);
+/* Fails, saying how to finish, unless the model is complete. */
+bool manifest_check_complete(const struct manifest *manifest, struct error *err);
+
+/* Keeps others from changing the model until the descriptor is closed. Returns it, or -1. */
+int manifest_lock(const char *folder, struct error *err);

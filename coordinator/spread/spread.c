@@ -1,0 +1,369 @@
+#include "coordinator/spread/spread.h"
+
+#include "coordinator/spread/transfer.h"
+#include "coordinator/spread/trunk_copy.h"
+#include "engine/base/hash.h"
+#include "engine/base/log.h"
+#include "engine/base/machine.h"
+#include "engine/base/units.h"
+#include "engine/formats/slice.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+struct spread {
+    const struct spread_request *request;
+    int lock;
+    struct manifest *manifest;
+    bool is_new;
+    /* The checkpoint or, if it is not needed or not to be had, the trunk that was kept. */
+    struct source *source;
+    struct model *model;
+    bool has_experts;
+    struct error why_no_experts;
+
+    struct crew crew;
+    struct survey survey;
+    struct placement placement;
+    struct holders holders;
+};
+
+static bool open_manifest(struct spread *spread, struct error *err)
+{
+    struct path folder;
+    if (!manifest_folder(spread->request->name, &folder, err) || !folder_create(folder.text, err))
+        return false;
+    spread->lock = manifest_lock(folder.text, err);
+    if (spread->lock < 0)
+        return false;
+    spread->is_new = !manifest_exists(folder.text);
+    if (!spread->is_new) {
+        spread->manifest = manifest_load(folder.text, err);
+        return spread->manifest != NULL;
+    }
+    struct manifest *manifest = spread->manifest = calloc(1, sizeof *manifest);
+    if (!manifest)
+        return error_no_memory(err, MANIFEST_FILE);
+    manifest->folder = folder;
+    manifest->spread_id = random_id() | 1;
+    snprintf(manifest->name, sizeof manifest->name, "%s", spread->request->name);
+    return true;
+}
+
+static void close_model(struct spread *spread)
+{
+    model_close(spread->model);
+    source_close(spread->source);
+    spread->model = NULL;
+    spread->source = NULL;
+}
+
+static bool adopt_checkpoint(struct spread *spread, const char *origin, struct error *err)
+{
+    struct manifest *manifest = spread->manifest;
+    const struct model *model = spread->model;
+    uint64_t fingerprint;
+    if (!model_fingerprint(model, &fingerprint, err))
+        return false;
+    if (!spread->is_new && fingerprint != manifest->fingerprint)
+        return error_set(err, ERROR_INVALID,
+                         "%s was spread from %.300s (fingerprint %016" PRIx64 "), and %.300s is "
+                         "another model or revision (%016" PRIx64 "); choose another --name, or "
+                         "run `shimmer rm %s` first",
+                         manifest->name, manifest->source.text, manifest->fingerprint, origin,
+                         fingerprint, manifest->name);
+    manifest->fingerprint = fingerprint;
+    manifest->n_banks = model->n_banks;
+    memcpy(manifest->banks, model->banks, sizeof manifest->banks);
+    struct path absolute;
+    if (!realpath(origin, absolute.text) && !path_format(&absolute, err, "%s", origin))
+        return false;
+    manifest->source = absolute;
+    return true;
+}
+
+static bool open_model(struct spread *spread, struct error *err)
+{
+    struct manifest *manifest = spread->manifest;
+    const char *origin = spread->request->origin ? spread->request->origin : manifest->source.text;
+    spread->source = spread->request->open_source(origin, err);
+    if (spread->source)
+        spread->model = model_open(spread->source, &(struct model_request){0}, err);
+    spread->has_experts = spread->model != NULL;
+    if (spread->has_experts)
+        return adopt_checkpoint(spread, origin, err);
+    /* A checkpoint that the user names must be right, unless it is just the old one, now gone. */
+    if (!manifest->trunk_checksum || (spread->request->origin && spread->source))
+        return false;
+    spread->why_no_experts = *err;
+    log_info("the checkpoint is not at hand, so slices can come only from workers (%s)",
+             err->message);
+    close_model(spread);
+    const struct model_request trunk_only = {.banks = manifest->banks,
+                                             .n_banks = manifest->n_banks};
+    spread->source = source_open_folder(manifest->folder.text, err);
+    spread->model = spread->source ? model_open(spread->source, &trunk_only, err) : NULL;
+    return spread->model != NULL;
+}
+
+/* Lists the workers asked for, then those of before, which hand over their slices. */
+static bool list_workers(struct spread *spread, struct error *err)
+{
+    struct manifest *manifest = spread->manifest;
+    if (spread->request->workers->count == 0 && !spread->is_new)
+        return true;
+    struct roster roster = *spread->request->workers;
+    if (roster.count == 0 && !roster_from_options(&roster, NULL, 1, err))
+        return false;
+    manifest->n_staying = roster.count;
+    for (size_t i = 0; i < manifest->workers.count; i++)
+        if (!roster_has(&roster, manifest->workers.names[i]) &&
+            !roster_add(&roster, manifest->workers.names[i], err))
+            return false;
+    manifest->workers = roster;
+    return true;
+}
+
+static bool share_a_store(const Wire__Report *a, const Wire__Report *b)
+{
+    for (size_t i = 0; a && b && i < a->n_drives; i++)
+        for (size_t j = 0; j < b->n_drives; j++)
+            if (a->drives[i]->id == b->drives[j]->id)
+                return true;
+    return false;
+}
+
+/* An old address may lead to a worker that stays, under a new one. It must not be emptied. */
+static bool meet_workers(struct spread *spread, struct error *err)
+{
+    const struct manifest *manifest = spread->manifest;
+    struct surveyed_worker *workers = spread->survey.workers;
+    const struct crew_settings settings = {.n_optional =
+                                               manifest->workers.count - manifest->n_staying};
+    if (!crew_open(&spread->crew, &manifest->workers, &settings, err) ||
+        !survey_take(&spread->survey, spread->crew.links, manifest->n_staying, err))
+        return false;
+    for (size_t i = 0; i < manifest->workers.count; i++) {
+        for (size_t earlier = 0; earlier < i; earlier++) {
+            if (!share_a_store(workers[earlier].report, workers[i].report))
+                continue;
+            if (i < manifest->n_staying)
+                return error_set(
+                    err, ERROR_INVALID,
+                    "workers %s and %s use the same store, or copies of one; give each "
+                    "its own --store",
+                    workers[earlier].address, workers[i].address);
+            workers[i].report = NULL;
+        }
+        if (workers[i].failure.kind)
+            log_warning("going on without a former worker: %s", workers[i].failure.message);
+    }
+    return true;
+}
+
+static uint64_t stored_bytes(const struct manifest *manifest)
+{
+    uint64_t bytes = 0;
+    for (const struct bank *bank = manifest->banks; bank < manifest->banks + manifest->n_banks;
+         bank++)
+        bytes += bank->n_experts * slice_records_bytes(bank, bank_all_slices(bank));
+    return bytes;
+}
+
+static const Wire__Drive *target_drive(const struct spread *spread, size_t target)
+{
+    const struct target *targets = spread->placement.targets;
+    size_t drive = 0;
+    while (drive < target && targets[target - drive - 1].worker == targets[target].worker)
+        drive++;
+    return spread->survey.workers[targets[target].worker].report->drives[drive];
+}
+
+/* With the same drives as before, and room for it, the placement stands: so a resumed run goes on
+ * with the same slices, and a repeated one moves none. */
+static bool recall_placement(struct spread *spread)
+{
+    const struct manifest *manifest = spread->manifest;
+    struct placement *placement = &spread->placement;
+    double total = 0, bytes = (double)stored_bytes(manifest);
+    if (manifest->n_shares != placement->n_targets)
+        return false;
+    for (size_t i = 0; i < placement->n_targets; i++) {
+        const struct drive_share *share = manifest->shares, *end = share + manifest->n_shares;
+        while (share < end && share->drive_id != target_drive(spread, i)->id)
+            share++;
+        if (share == end || !(share->share >= 0) || share->group >= placement->n_targets ||
+            share->share * bytes > (double)placement->targets[i].room_bytes)
+            return false;
+        placement->targets[i].share = share->share;
+        placement->targets[i].group = share->group;
+        total += share->share;
+    }
+    return fabs(total - 1) < 1e-9;
+}
+
+static bool place(struct spread *spread, uint64_t trunk_bytes, struct error *err)
+{
+    struct manifest *manifest = spread->manifest;
+    struct placement *placement = &spread->placement;
+    uint64_t device = device_id(manifest->folder.text);
+    size_t n_workers = manifest->n_staying;
+    if (!survey_targets(&spread->survey, n_workers, manifest->spread_id, device, trunk_bytes,
+                        placement, err))
+        return false;
+    if (recall_placement(spread))
+        return true;
+    if (!survey_measure(&spread->survey, spread->crew.links, n_workers, spread->model, err) ||
+        !survey_targets(&spread->survey, n_workers, manifest->spread_id, device, trunk_bytes,
+                        placement, err) ||
+        !placement_choose(placement, manifest->banks, manifest->n_banks, spread->model->top_k, err))
+        return false;
+    manifest->n_shares = placement->n_targets;
+    for (size_t i = 0; i < placement->n_targets; i++) {
+        const struct target *target = &placement->targets[i];
+        manifest->shares[i] =
+            (struct drive_share){target_drive(spread, i)->id, target->share, target->group};
+        log_info("%s %s: %s/s and room for %s, so it gets %.1f%%",
+                 manifest->workers.names[target->worker], target_drive(spread, i)->path,
+                 size_text((uint64_t)target->bytes_per_s).text, size_text(target->room_bytes).text,
+                 100 * target->share);
+    }
+    return true;
+}
+
+/* Returns in `bytes` what the trunk still needs here. */
+static bool check_trunk_room(struct spread *spread, uint64_t *bytes, struct error *err)
+{
+    struct manifest *manifest = spread->manifest;
+    const char *folder = manifest->folder.text;
+    uint64_t checksum = 0, free_bytes;
+    if (spread->request->repair && manifest->trunk_checksum &&
+        (!trunk_checksum(folder, &checksum, err) || checksum != manifest->trunk_checksum)) {
+        if (!spread->has_experts)
+            return error_set(err, ERROR_INVALID,
+                             "the trunk is damaged, and only the checkpoint has it; run `shimmer "
+                             "spread CHECKPOINT --name %s --repair`",
+                             manifest->name);
+        manifest->trunk_checksum = 0;
+        manifest->complete = false;
+    }
+    *bytes = manifest->trunk_checksum ? 0 : trunk_copy_bytes_left(spread->model, folder);
+    if (!folder_free_bytes(folder, &free_bytes, err))
+        return false;
+    return *bytes <= free_bytes ||
+           error_set(err, ERROR_NO_SPACE,
+                     "the trunk needs %s in %s, which has %s free; make room, or set SHIMMER_HOME "
+                     "to a larger drive",
+                     size_text(*bytes).text, folder, size_text(free_bytes).text);
+}
+
+static bool check_slices_are_to_be_had(const struct spread *spread, struct error *err)
+{
+    uint64_t missing = spread->has_experts ? 0 : holders_missing_bytes(&spread->holders);
+    if (missing == 0)
+        return true;
+    const struct error *why = &spread->why_no_experts;
+    for (size_t i = 0; i < spread->survey.n_workers; i++)
+        if (spread->survey.workers[i].failure.kind)
+            why = &spread->survey.workers[i].failure;
+    return error_set(err, ERROR_NOT_FOUND,
+                     "%s of %s is on none of the workers that answer; bring back the worker that "
+                     "has it, or run `shimmer spread CHECKPOINT --name %s` (%s)",
+                     size_text(missing).text, spread->manifest->name, spread->manifest->name,
+                     why->message);
+}
+
+static bool keep_trunk(struct spread *spread, struct error *err)
+{
+    struct manifest *manifest = spread->manifest;
+    const char *folder = manifest->folder.text;
+    return manifest->trunk_checksum ||
+           (trunk_copy(spread->model, folder, err) &&
+            trunk_checksum(folder, &manifest->trunk_checksum, err) && manifest_save(manifest, err));
+}
+
+static bool dismiss_leavers(struct spread *spread, struct error *err)
+{
+    struct manifest *manifest = spread->manifest;
+    size_t count = manifest->workers.count;
+    manifest->workers.count = manifest->n_staying;
+    manifest->complete = true;
+    if (!manifest_save(manifest, err))
+        return false;
+    for (size_t i = manifest->n_staying; i < count; i++) {
+        const Wire__Report *report = spread->survey.workers[i].report;
+        if (report && report->n_drives > 0 &&
+            !worker_remove_model(spread->crew.links, i, manifest->spread_id, err))
+            log_warning("a former worker keeps slices that are no longer needed: %s", err->message);
+    }
+    return true;
+}
+
+static void print_shares(const struct spread *spread, uint64_t moved_bytes)
+{
+    const struct manifest *manifest = spread->manifest;
+    uint64_t total = stored_bytes(manifest);
+    printf("%s is spread over %zu worker%s; %s of its %s of experts were sent\n", manifest->name,
+           manifest->n_staying, manifest->n_staying == 1 ? "" : "s", size_text(moved_bytes).text,
+           size_text(total).text);
+    for (size_t worker = 0; worker < manifest->n_staying; worker++) {
+        uint64_t bytes = 0;
+        for (size_t i = 0; i < spread->placement.n_targets; i++)
+            if (spread->holders.items[i].worker == worker)
+                bytes += holder_bytes(&spread->holders, i);
+        printf("  %-24s %9s %5.1f%%\n", manifest->workers.names[worker], size_text(bytes).text,
+               100 * (double)bytes / (double)total);
+    }
+}
+
+static bool run(struct spread *spread, struct error *err)
+{
+    uint64_t trunk_bytes, moved_bytes;
+    if (!open_manifest(spread, err) || !open_model(spread, err) || !list_workers(spread, err) ||
+        !check_trunk_room(spread, &trunk_bytes, err) || !meet_workers(spread, err) ||
+        !place(spread, trunk_bytes, err))
+        return false;
+    /* A new model is recorded before any worker hears of it, so that `rm` can always find it. An
+     * old record is left alone until it is clear that the change can be made. */
+    struct manifest *manifest = spread->manifest;
+    if ((spread->is_new && !manifest_save(manifest, err)) ||
+        !holders_list(&spread->holders, spread->crew.links, &spread->survey, manifest,
+                      manifest->n_staying, err) ||
+        !check_slices_are_to_be_had(spread, err) || !manifest_save(manifest, err))
+        return false;
+    const struct transfer_request transfer = {&spread->holders, &spread->placement,
+                                              spread->has_experts ? spread->model : NULL,
+                                              spread->request->repair};
+    if (!keep_trunk(spread, err) || !transfer_run(&transfer, &moved_bytes, err))
+        return error_set(err, err->kind, "%s. Nothing is lost: `shimmer spread %s` resumes",
+                         err->message, manifest->name);
+    if (!dismiss_leavers(spread, err))
+        return false;
+    print_shares(spread, moved_bytes);
+    return true;
+}
+
+bool spread_model(const struct spread_request *request, struct error *err)
+{
+    struct spread *spread = calloc(1, sizeof *spread);
+    if (!spread)
+        return error_no_memory(err, "spreading");
+    spread->request = request;
+    spread->lock = -1;
+    bool ok = run(spread, err);
+    holders_free(&spread->holders);
+    survey_free(&spread->survey);
+    crew_close(&spread->crew);
+    close_model(spread);
+    /* This succeeds only if the folder is empty, as after a refusal at the start. */
+    if (!ok && spread->manifest)
+        rmdir(spread->manifest->folder.text);
+    if (spread->lock >= 0)
+        close(spread->lock);
+    free(spread->manifest);
+    free(spread);
+    return ok;
+}

@@ -1,0 +1,328 @@
+#include "coordinator/spread/transfer.h"
+
+#include "coordinator/spread/expert_reader.h"
+#include "engine/base/progress.h"
+
+/* In flight at once: as much as a batch of the source, so that the workers write one while the
+ * next is read. */
+#define WINDOW_BYTES (64 * MIB)
+#define WINDOW_MESSAGES 128
+
+struct transfer {
+    struct transfer_request request;
+    struct holders *holders;
+    struct links *links;
+    size_t n_targets;
+    struct expert_reader reader;
+    struct progress progress;
+    uint64_t moved_bytes;
+
+    size_t bank_id;
+    const struct bank *bank;
+    /* Each is [n_targets][the bank's experts]. */
+    uint64_t *held, *wanted, *goal, *needed;
+    uint64_t *unsent; /* [the bank's experts]: what any target needs */
+    bool rewriting[MAX_TARGETS];
+    size_t n_in_flight, bytes_in_flight;
+    struct buffer payload;
+    struct arena arena;
+};
+
+static uint64_t *row(const struct transfer *transfer, uint64_t *table, size_t target)
+{
+    return table + target * transfer->bank->n_experts;
+}
+
+static size_t row_bytes(const struct transfer *transfer)
+{
+    return transfer->bank->n_experts * sizeof(uint64_t);
+}
+
+static bool ask(struct transfer *transfer, size_t holder, Wire__Request *request,
+                const struct buffer *payload, size_t bytes, struct error *err)
+{
+    transfer->n_in_flight++;
+    transfer->bytes_in_flight += bytes;
+    return links_ask(transfer->links, transfer->holders->items[holder].worker, request,
+                     payload ? payload->data : NULL, payload ? payload->size : 0, err);
+}
+
+/* Sends each of an expert's records to the target that needs it. */
+static bool deliver(struct transfer *transfer, size_t expert, const struct records *records,
+                    struct error *err)
+{
+    for (size_t target = 0; target < transfer->n_targets; target++) {
+        uint64_t *needed = &row(transfer, transfer->needed, target)[expert];
+        uint64_t slices = *needed & records->slices, checksums[BANK_MAX_SLICES];
+        *needed &= ~slices;
+        while (slices) {
+            Wire__BankRef ref = holder_ref(transfer->holders, target, transfer->bank_id);
+            Wire__Slices put = WIRE__SLICES__INIT;
+            put.bank = &ref;
+            put.expert = (uint32_t)expert;
+            Wire__Request request = REQUEST_WITH(PUT, put, &put);
+            if (!records_pack(records, transfer->bank, records_take(transfer->bank, &slices), &put,
+                              checksums, &transfer->payload, err) ||
+                !ask(transfer, target, &request, &transfer->payload, transfer->payload.size, err))
+                return false;
+            size_t bytes = slice_records_bytes(transfer->bank, put.slices);
+            transfer->moved_bytes += bytes;
+            progress_advance(&transfer->progress, bytes);
+        }
+    }
+    return true;
+}
+
+/* Takes one reply: a put is done, or the records of a get are passed on. */
+static bool take_reply(struct transfer *transfer, struct error *err)
+{
+    size_t worker;
+    struct message *message = links_await(transfer->links, ANY_REPLY, &worker, err);
+    if (!message)
+        return false;
+    transfer->bytes_in_flight -= transfer->bytes_in_flight / transfer->n_in_flight--;
+    const Wire__Reply *reply = reply_of(message);
+    struct records records;
+    bool ok = reply->body_case == WIRE__REPLY__BODY_DONE;
+    if (reply->body_case == WIRE__REPLY__BODY_GOT &&
+        records_unpack(reply->got, message->payload, message->payload_size, transfer->bank,
+                       &records))
+        ok = deliver(transfer, reply->got->expert, &records, err);
+    else if (!ok)
+        links_refuse_reply(transfer->links, worker, err);
+    message_free(message);
+    return ok;
+}
+
+static bool await_window(struct transfer *transfer, size_t most_messages, struct error *err)
+{
+    while (transfer->n_in_flight > most_messages ||
+           (transfer->n_in_flight > 1 && transfer->bytes_in_flight > WINDOW_BYTES))
+        if (!take_reply(transfer, err))
+            return false;
+    return true;
+}
+
+static bool deliver_from_source(void *context, size_t expert, const struct records *records,
+                                struct error *err)
+{
+    return await_window(context, WINDOW_MESSAGES, err) && deliver(context, expert, records, err);
+}
+
+static bool fetch_from_workers(struct transfer *transfer, size_t expert, struct error *err)
+{
+    struct holders *holders = transfer->holders;
+    for (size_t holder = 0; holder < holders->count; holder++) {
+        uint64_t slices =
+            transfer->unsent[expert] & holder_bank(holders, holder, transfer->bank_id)[expert];
+        /* A target that needs what it holds has it damaged. */
+        if (holder < transfer->n_targets)
+            slices &= ~row(transfer, transfer->needed, holder)[expert];
+        transfer->unsent[expert] &= ~slices;
+        while (slices) {
+            Wire__BankRef ref = holder_ref(holders, holder, transfer->bank_id);
+            Wire__Slices get = WIRE__SLICES__INIT;
+            get.bank = &ref;
+            get.expert = (uint32_t)expert;
+            get.slices = records_take(transfer->bank, &slices);
+            Wire__Request request = REQUEST_WITH(GET, get, &get);
+            if (!await_window(transfer, WINDOW_MESSAGES, err) ||
+                !ask(transfer, holder, &request, NULL,
+                     slice_records_bytes(transfer->bank, get.slices), err))
+                return false;
+        }
+    }
+    return true;
+}
+
+static bool fill_needs(struct transfer *transfer, struct error *err)
+{
+    /* A download is slower than the workers' network, and a model is downloaded once. */
+    const struct model *model = transfer->request.model;
+    bool use_workers = !model || !(model->source->is_folder || transfer->request.repair);
+    uint64_t any_left = 0;
+    for (size_t expert = 0; expert < transfer->bank->n_experts; expert++) {
+        transfer->unsent[expert] = 0;
+        for (size_t target = 0; target < transfer->n_targets; target++)
+            transfer->unsent[expert] |= row(transfer, transfer->needed, target)[expert];
+        if (use_workers && !fetch_from_workers(transfer, expert, err))
+            return false;
+        any_left |= transfer->unsent[expert];
+    }
+    if (any_left && !model)
+        return error_set(err, ERROR_NOT_FOUND,
+                         "slices of bank %zu are damaged, and only the checkpoint has them; run "
+                         "`shimmer spread CHECKPOINT --name %s --repair`",
+                         transfer->bank_id, transfer->holders->manifest->name);
+    return (!any_left || expert_reader_run(&transfer->reader, transfer->bank_id, transfer->unsent,
+                                           deliver_from_source, transfer, err)) &&
+           await_window(transfer, 0, err);
+}
+
+/* The target that a worker's next reply is about: they come in the order asked. */
+static size_t next_target(const struct transfer *transfer, size_t worker, bool *awaited)
+{
+    size_t target = 0;
+    while (!awaited[target] || transfer->holders->items[target].worker != worker)
+        target++;
+    awaited[target] = false;
+    return target;
+}
+
+static bool take_needs(struct transfer *transfer, size_t target, const struct message *message)
+{
+    if (message->payload_size != row_bytes(transfer))
+        return false;
+    uint64_t *needed =
+        memcpy(row(transfer, transfer->needed, target), message->payload, row_bytes(transfer));
+    for (size_t expert = 0; expert < transfer->bank->n_experts; expert++) {
+        uint64_t goal = row(transfer, transfer->goal, target)[expert];
+        uint64_t held = holder_bank(transfer->holders, target, transfer->bank_id)[expert];
+        needed[expert] &= goal;
+        /* What an interrupted run left is already done, and what is damaged is more to do. */
+        transfer->progress.total_bytes += slice_records_bytes(transfer->bank, needed[expert]);
+        transfer->progress.total_bytes -= slice_records_bytes(transfer->bank, goal & ~held);
+    }
+    return true;
+}
+
+static bool begin_rewrites(struct transfer *transfer, struct error *err)
+{
+    bool awaited[MAX_TARGETS];
+    memset(transfer->needed, 0, transfer->n_targets * row_bytes(transfer));
+    for (size_t target = 0; target < transfer->n_targets; target++) {
+        Wire__BankRef ref = holder_ref(transfer->holders, target, transfer->bank_id);
+        Wire__Request request = REQUEST_WITH(BEGIN, begin, &ref);
+        awaited[target] = transfer->rewriting[target];
+        if (awaited[target] &&
+            !links_ask(transfer->links, transfer->holders->items[target].worker, &request,
+                       row(transfer, transfer->goal, target), row_bytes(transfer), err))
+            return false;
+    }
+    while (links_are_awaited(transfer->links)) {
+        size_t worker;
+        struct message *message =
+            links_await(transfer->links, WIRE__REPLY__BODY_DONE, &worker, err);
+        if (!message)
+            return false;
+        bool ok = take_needs(transfer, next_target(transfer, worker, awaited), message);
+        message_free(message);
+        if (!ok)
+            return links_refuse_reply(transfer->links, worker, err);
+    }
+    return true;
+}
+
+/* Makes each target hold its `goal`. Those already marked as rewriting do so even if they do. */
+static bool reach_goal(struct transfer *transfer, struct error *err)
+{
+    struct holders *holders = transfer->holders;
+    for (size_t target = 0; target < transfer->n_targets; target++)
+        transfer->rewriting[target] |=
+            memcmp(holder_bank(holders, target, transfer->bank_id),
+                   row(transfer, transfer->goal, target), row_bytes(transfer)) != 0;
+    if (!begin_rewrites(transfer, err) || !fill_needs(transfer, err))
+        return false;
+    for (size_t target = 0; target < transfer->n_targets; target++) {
+        Wire__BankRef ref = holder_ref(holders, target, transfer->bank_id);
+        Wire__Request request = REQUEST_WITH(COMMIT, commit, &ref);
+        if (transfer->rewriting[target] && !ask(transfer, target, &request, NULL, 0, err))
+            return false;
+        transfer->rewriting[target] = false;
+        memcpy(holder_bank(holders, target, transfer->bank_id),
+               row(transfer, transfer->goal, target), row_bytes(transfer));
+    }
+    return await_window(transfer, 0, err);
+}
+
+static bool mark_damaged(struct transfer *transfer, struct error *err)
+{
+    bool awaited[MAX_TARGETS];
+    for (size_t target = 0; target < transfer->n_targets; target++) {
+        Wire__BankRef ref = holder_ref(transfer->holders, target, transfer->bank_id);
+        Wire__Request request = REQUEST_WITH(VERIFY, verify, &ref);
+        awaited[target] = true;
+        if (!links_ask(transfer->links, transfer->holders->items[target].worker, &request, NULL, 0,
+                       err))
+            return false;
+    }
+    while (links_are_awaited(transfer->links)) {
+        size_t worker;
+        struct message *message =
+            links_await(transfer->links, WIRE__REPLY__BODY_VERIFIED, &worker, err);
+        if (!message)
+            return false;
+        transfer->rewriting[next_target(transfer, worker, awaited)] =
+            reply_of(message)->verified->damaged > 0;
+        message_free(message);
+    }
+    return true;
+}
+
+/* Sets `wanted`, and `goal` to that together with what is held. */
+static bool deal_bank(struct transfer *transfer, size_t bank_id, struct error *err)
+{
+    const struct bank *banks = transfer->holders->manifest->banks;
+    transfer->bank_id = bank_id;
+    transfer->bank = &banks[bank_id];
+    for (size_t target = 0; target < transfer->n_targets; target++)
+        memcpy(row(transfer, transfer->held, target),
+               holder_bank(transfer->holders, target, bank_id), row_bytes(transfer));
+    if (!placement_deal(transfer->request.placement, banks, bank_id, transfer->held,
+                        transfer->wanted, err))
+        return false;
+    for (size_t i = 0; i < transfer->n_targets * transfer->bank->n_experts; i++)
+        transfer->goal[i] = transfer->held[i] | transfer->wanted[i];
+    return true;
+}
+
+static bool move_banks(struct transfer *transfer, struct error *err)
+{
+    size_t n_banks = transfer->holders->manifest->n_banks;
+    uint64_t total_bytes = 0;
+    for (size_t id = 0; id < n_banks; id++) {
+        if (!deal_bank(transfer, id, err))
+            return false;
+        for (size_t i = 0; i < transfer->n_targets * transfer->bank->n_experts; i++)
+            total_bytes +=
+                slice_records_bytes(transfer->bank, transfer->wanted[i] & ~transfer->held[i]);
+    }
+    progress_start(&transfer->progress, "experts", total_bytes, 0);
+    bool ok = true;
+    for (size_t id = 0; ok && id < n_banks; id++) {
+        ok = deal_bank(transfer, id, err) &&
+             (!transfer->request.repair || mark_damaged(transfer, err)) &&
+             reach_goal(transfer, err);
+        memcpy(transfer->goal, transfer->wanted, transfer->n_targets * row_bytes(transfer));
+        ok = ok && reach_goal(transfer, err);
+    }
+    if (transfer->progress.total_bytes > 0)
+        progress_finish(&transfer->progress);
+    return ok;
+}
+
+bool transfer_run(const struct transfer_request *request, uint64_t *moved_bytes, struct error *err)
+{
+    const struct manifest *manifest = request->holders->manifest;
+    struct transfer transfer = {
+        .request = *request,
+        .holders = request->holders,
+        .links = request->holders->links,
+        .n_targets = request->placement->n_targets,
+        .reader = {request->model},
+    };
+    size_t n_experts = 0;
+    for (size_t id = 0; id < manifest->n_banks; id++)
+        n_experts = max_size(n_experts, manifest->banks[id].n_experts);
+    uint64_t **tables[] = {&transfer.held, &transfer.wanted, &transfer.goal, &transfer.needed,
+                           &transfer.unsent};
+    for (size_t i = 0; i < COUNT_OF(tables); i++)
+        *tables[i] = arena_alloc(&transfer.arena, transfer.n_targets, n_experts * sizeof(uint64_t));
+    bool ok =
+        transfer.arena.failed ? error_no_memory(err, "the placement") : move_banks(&transfer, err);
+    *moved_bytes = transfer.moved_bytes;
+    expert_reader_free(&transfer.reader);
+    buffer_free(&transfer.payload);
+    arena_free(&transfer.arena);
+    return ok;
+}

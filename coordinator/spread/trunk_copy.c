@@ -1,0 +1,221 @@
+#include "coordinator/spread/trunk_copy.h"
+
+#include "coordinator/spread/manifest.h"
+#include "engine/base/hash.h"
+#include "engine/base/progress.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#define TRUNK_FILE "model.safetensors"
+#define PARTIAL_FILE "model.partial"
+#define BLOCK_BYTES (16 * MIB)
+#define HOLE_BYTES (64 * KIB)
+/* The file is synced each time it reaches a multiple of this, before it grows further. So after
+ * any crash, all that lies below the last multiple it has passed is on the drive. */
+#define SYNC_BYTES (256 * MIB)
+
+static const char *const side_suffixes[] = {".json", ".jinja", ".model", ".txt", ".md", "LICENSE"};
+
+struct copy {
+    const struct model *model;
+    struct buffer header, tensors;
+    uint64_t size;
+    struct path path;
+    int fd;
+    uint8_t *block;
+    struct progress progress;
+};
+
+static int compare_tensors(const void *a, const void *b)
+{
+    const struct tensor *x = *(const struct tensor *const *)a,
+                        *y = *(const struct tensor *const *)b;
+    return extent_compare(&(struct extent){x->offset, x->file},
+                          &(struct extent){y->offset, y->file});
+}
+
+/* Lists the tensors in the source's order, and writes the header that describes them. */
+static bool lay_out(struct copy *copy, struct error *err)
+{
+    const struct model *model = copy->model;
+    for (size_t i = 0; i < model->n_entries; i++)
+        for (int plane = 0; plane < PLANE_COUNT && model->entries[i].tensors[plane]; plane++)
+            buffer_append(&copy->tensors, &model->entries[i].tensors[plane], sizeof(void *));
+    if (!buffer_check(&copy->tensors, "the trunk's header", err))
+        return false;
+    const struct tensor **tensors = (const struct tensor **)copy->tensors.data;
+    size_t count = copy->tensors.size / sizeof(void *), kept = 0;
+    qsort(tensors, count, sizeof(void *), compare_tensors);
+
+    struct buffer *header = &copy->header;
+    uint64_t offset = 0;
+    buffer_append(header, &offset, sizeof offset);
+    for (size_t i = 0; i < count; i++) {
+        const struct tensor *tensor = tensors[i];
+        if (kept > 0 && tensor == tensors[kept - 1])
+            continue;
+        buffer_append_text(header, kept ? "," : "{");
+        tensors[kept++] = tensor;
+        json_append_string(header, tensor->name, strlen(tensor->name));
+        buffer_printf(header, ":{\"dtype\":\"%s\",\"shape\":[", tensor->dtype);
+        for (size_t dim = 0; dim < min_size(tensor->n_dims, TENSOR_MAX_DIMS); dim++)
+            buffer_printf(header, "%s%u", dim ? "," : "", tensor->dims[dim]);
+        buffer_printf(header, "],\"data_offsets\":[%" PRIu64 ",%" PRIu64 "]}", offset,
+                      offset + tensor->size);
+        offset += tensor->size;
+    }
+    buffer_truncate(&copy->tensors, kept * sizeof(void *));
+    buffer_printf(header, "}%*s", (int)(63 - header->size % 64), "");
+    if (!buffer_check(header, "the trunk's header", err))
+        return false;
+    memcpy(header->data, &(uint64_t){header->size - sizeof offset}, sizeof offset);
+    copy->size = header->size + offset;
+    return true;
+}
+
+static uint64_t resume_offset(const char *path)
+{
+    struct stat status;
+    if (stat(path, &status) != 0 || status.st_size == 0)
+        return 0;
+    return ((uint64_t)status.st_size - 1) / SYNC_BYTES * SYNC_BYTES;
+}
+
+uint64_t trunk_copy_bytes_left(const struct model *model, const char *folder)
+{
+    uint64_t bytes = model_trunk_bytes(model, TRUNK_MATRIX) +
+                     model_trunk_bytes(model, TRUNK_LOOKUP) +
+                     model_trunk_bytes(model, TRUNK_VECTOR);
+    struct path path;
+    struct error ignored;
+    if (path_format(&path, &ignored, "%s/" PARTIAL_FILE, folder))
+        bytes -= min_size(bytes, resume_offset(path.text));
+    return bytes;
+}
+
+/* Runs of zeros are left as holes. */
+static bool write_block(struct copy *copy, uint64_t offset, size_t size, struct error *err)
+{
+    const char *path = copy->path.text;
+    for (size_t at = 0; at < size; at += HOLE_BYTES) {
+        size_t step = min_size(HOLE_BYTES, size - at);
+        if (!bytes_are_zero(copy->block + at, step) &&
+            !file_write_at(copy->fd, path, offset + at, copy->block + at, step, err))
+            return false;
+    }
+    uint64_t end = offset + size;
+    if (ftruncate(copy->fd, (off_t)end) != 0 ||
+        ((end % SYNC_BYTES == 0 || end == copy->size) && fsync(copy->fd) != 0))
+        return error_errno(err, errno, "cannot write %s", path);
+    progress_advance(&copy->progress, size);
+    return true;
+}
+
+static bool copy_tensors(struct copy *copy, uint64_t done, struct error *err)
+{
+    const struct tensor **tensors = (const struct tensor **)copy->tensors.data;
+    uint64_t start = copy->header.size;
+    if (ftruncate(copy->fd, (off_t)done) != 0)
+        return error_errno(err, errno, "cannot write %s", copy->path.text);
+    if (!file_write_at(copy->fd, copy->path.text, 0, copy->header.data, start, err))
+        return false;
+    done = max_size(done, start);
+    for (size_t i = 0; i < copy->tensors.size / sizeof(void *); start += tensors[i++]->size) {
+        while (done < start + tensors[i]->size) {
+            size_t size =
+                min_size(start + tensors[i]->size - done, BLOCK_BYTES - done % BLOCK_BYTES);
+            if (!checkpoint_read(copy->model->checkpoint, tensors[i], done - start, copy->block,
+                                 size, err) ||
+                !write_block(copy, done, size, err))
+                return false;
+            done += size;
+        }
+    }
+    return true;
+}
+
+static bool write_trunk(struct copy *copy, const char *folder, struct error *err)
+{
+    struct path whole;
+    if (!lay_out(copy, err) || !path_format(&copy->path, err, "%s/" PARTIAL_FILE, folder) ||
+        !path_format(&whole, err, "%s/" TRUNK_FILE, folder))
+        return false;
+    uint64_t done = resume_offset(copy->path.text);
+    done = done < copy->size ? done : 0;
+    copy->fd = open(copy->path.text, O_WRONLY | O_CREAT | O_CLOEXEC, 0666);
+    if (copy->fd < 0)
+        return error_errno(err, errno, "cannot write %s", copy->path.text);
+    progress_start(&copy->progress, "trunk", copy->size, max_size(done, copy->header.size));
+    bool ok = copy_tensors(copy, done, err);
+    progress_finish(&copy->progress);
+    close(copy->fd);
+    return ok && (rename(copy->path.text, whole.text) == 0 ||
+                  error_errno(err, errno, "cannot write %s", whole.text));
+}
+
+static bool is_side_file(const struct source_file *file)
+{
+    size_t size = strlen(file->name);
+    if (strstr(file->name, ".index.json") || strcmp(file->name, MANIFEST_FILE) == 0 ||
+        file->size > JSON_MAX_FILE_BYTES)
+        return false;
+    for (size_t i = 0; i < COUNT_OF(side_suffixes); i++) {
+        size_t suffix = strlen(side_suffixes[i]);
+        if (size >= suffix && strcmp(file->name + size - suffix, side_suffixes[i]) == 0)
+            return true;
+    }
+    return false;
+}
+
+static bool copy_side_files(struct source *source, const char *folder, struct error *err)
+{
+    bool ok = true;
+    for (size_t i = 0; ok && i < source->n_files; i++) {
+        const char *name = source->files[i].name;
+        struct buffer content = {0};
+        struct path path;
+        ok = !is_side_file(&source->files[i]) ||
+             (path_format(&path, err, "%s/%s", folder, name) &&
+              source_load(source, name, JSON_MAX_FILE_BYTES, &content, err) &&
+              file_replace(path.text, content.data, content.size, err));
+        buffer_free(&content);
+    }
+    return ok;
+}
+
+bool trunk_copy(const struct model *model, const char *folder, struct error *err)
+{
+    struct copy copy = {.model = model, .block = malloc(BLOCK_BYTES)};
+    bool ok = (copy.block || error_no_memory(err, "copying the trunk")) &&
+              copy_side_files(model->source, folder, err) && write_trunk(&copy, folder, err);
+    free(copy.block);
+    buffer_free(&copy.header);
+    buffer_free(&copy.tensors);
+    return ok;
+}
+
+bool trunk_checksum(const char *folder, uint64_t *checksum, struct error *err)
+{
+    struct path path;
+    uint64_t size, hash = 0;
+    int fd =
+        path_format(&path, err, "%s/" TRUNK_FILE, folder) ? file_open(path.text, &size, err) : -1;
+    if (fd < 0)
+        return false;
+    uint8_t *block = malloc(MIB);
+    bool ok = block || error_no_memory(err, "checking the trunk");
+    for (uint64_t at = 0; ok && at < size; at += MIB) {
+        ok = file_read_at(fd, path.text, at, block, min_size(MIB, size - at), err);
+        if (ok)
+            hash = hash_bytes(hash, block, min_size(MIB, size - at));
+    }
+    free(block);
+    close(fd);
+    *checksum = hash | 1;
+    return ok;
+}

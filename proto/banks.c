@@ -1,0 +1,48 @@
+#include "proto/banks.h"
+
+/* Bounds what a description can make a worker allocate. Kimi K3 has 82,432. */
+#define MAX_MODEL_EXPERTS (1 << 20)
+
+Wire__Bank bank_to_wire(const struct bank *bank)
+{
+    Wire__Bank wire = WIRE__BANK__INIT;
+    wire.experts = bank->n_experts;
+    wire.hidden = bank->hidden;
+    wire.width = bank->width;
+    wire.gate_type = bank->types[EXPERT_GATE];
+    wire.up_type = bank->types[EXPERT_UP];
+    wire.down_type = bank->types[EXPERT_DOWN];
+    wire.activation = bank->activation.kind;
+    wire.gate_limit = bank->activation.gate_limit;
+    wire.up_limit = bank->activation.up_limit;
+    return wire;
+}
+
+bool bank_from_wire(const Wire__Bank *wire, struct bank *bank, struct error *err)
+{
+    *bank = (struct bank){
+        .n_experts = wire->experts,
+        .hidden = wire->hidden,
+        .width = wire->width,
+        .types = {wire->gate_type, wire->up_type, wire->down_type},
+        .activation = {wire->activation, wire->gate_limit, wire->up_limit},
+    };
+    return bank_check(bank, err);
+}
+
+struct bank *banks_from_wire(const Wire__StoredModel *model, struct arena *arena, struct error *err)
+{
+    size_t n_experts = 0;
+    for (size_t i = 0; i < model->n_banks; i++)
+        n_experts += model->banks[i]->experts;
+    if (model->n_banks > MODEL_MAX_BANKS || n_experts > MAX_MODEL_EXPERTS) {
+        error_set(err, ERROR_UNSUPPORTED, "a model may have at most %d experts, in %d banks",
+                  MAX_MODEL_EXPERTS, MODEL_MAX_BANKS);
+        return NULL;
+    }
+    struct bank *banks = arena_alloc(arena, model->n_banks, sizeof *banks);
+    bool ok = banks || error_no_memory(err, "a model's description");
+    for (size_t i = 0; ok && i < model->n_banks; i++)
+        ok = bank_from_wire(model->banks[i], &banks[i], err);
+    return ok ? banks : NULL;
+}
