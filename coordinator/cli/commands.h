@@ -10,5 +10,5 @@ struct command {
 };
 
 extern const struct command run_command, chat_command, perplexity_command, bench_command,
-    spread_command, status_command, verify_command, rm_command, pull_command, tokenize_command,
-    template_command;
+    plan_command, spread_command, status_command, verify_command, rm_command, pull_command,
+    tokenize_command, template_command;
