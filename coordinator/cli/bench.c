@@ -168,6 +168,7 @@ static bool run_bench(struct bench *bench, const char *model, struct error *err)
         !measure(bench, &bench->prefill, n_prompt, n_prompt, err) ||
         !measure(bench, &bench->decode, n_decode, 1, err))
         return false;
+    hints_log(&runner->hints);
     if (bench->options.json)
         return bench_print_json(runner, &bench->prefill, &bench->decode, err);
     bench_print_table(runner, "Prefill", &bench->prefill);

@@ -2,6 +2,7 @@
 
 #include "engine/base/common.h"
 #include "engine/base/hash.h"
+#include "engine/base/log.h"
 
 #include <math.h>
 
@@ -39,6 +40,17 @@ double hints_chance(const struct hints *hints)
     double noise_s = sqrt(2 * (variance_of_mean(off) + variance_of_mean(on))) + 1e-9;
     double chance = erfc((mean_s(on) - mean_s(off)) / noise_s) / 2;
     return fmin(fmax(chance, LEAST_CHANCE), 1 - LEAST_CHANCE);
+}
+
+void hints_log(const struct hints *hints)
+{
+    const struct hint_arm *off = &hints->arms[false], *on = &hints->arms[true];
+    if (off->weight > 0 && on->weight > 0)
+        log_debug("two layers took %.2f ms with hints and %.2f ms without, give or take %.2f; "
+                  "%.0f%% of layers now send hints",
+                  1e3 * mean_s(on), 1e3 * mean_s(off),
+                  1e3 * sqrt(variance_of_mean(on) + variance_of_mean(off)),
+                  100 * hints_chance(hints));
 }
 
 void hints_begin_step(struct hints *hints)

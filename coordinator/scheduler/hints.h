@@ -47,3 +47,5 @@ bool hints_choose(struct hints *hints, size_t n_rows, double now_s);
 void hints_layer_done(struct hints *hints, bool missed, double now_s);
 /* The chance that the next trial gets hints. */
 double hints_chance(const struct hints *hints);
+/* Says under --verbose what the trials have shown so far. */
+void hints_log(const struct hints *hints);

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from huggingface_hub import snapshot_download
+from huggingface_hub.utils.tqdm import disable_progress_bars
 
 from support.programs import BUILD, REAL_MODEL, SHIMMER, WORKER
 from support.workers import background, wait_for_output, wait_until
@@ -150,6 +151,7 @@ class Targets:
 
 def real_model_folder() -> Path:
     """Call it first before isolate, after which nothing can be downloaded."""
+    disable_progress_bars()
     isolated = SCRATCH_VARIABLE in os.environ
     patterns = ["*.json", "*.safetensors"]
     return Path(snapshot_download(REAL_MODEL, allow_patterns=patterns, local_files_only=isolated))
