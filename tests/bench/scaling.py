@@ -114,7 +114,8 @@ class Cluster:
                     bench = ["bench", model, *prompt, "-n", n_tokens, "--prefetch", "off"]
                     measured = ask(*bench, "--workers", workers)
                     plan = ["plan", source, "--workers", workers, "--cache", 0]
-                    planned = ask(*plan, "--chunk", PROMPT_TOKENS) if sliced else None
+                    plan += ["--chunk", PROMPT_TOKENS, "--prefetch", "off"]
+                    planned = ask(*plan) if sliced else None
                 yield Result(set_up.name, link, measured, planned, share)
 
 
@@ -213,7 +214,7 @@ def plot(results: Results, path: Path) -> None:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--only", choices=[each.name for each in SET_UPS], action="append")
-    parser.add_argument("--drive", type=float, default=120, help="each drive's MB/s")
+    parser.add_argument("--drive", type=float, default=100, help="each drive's MB/s")
     parser.add_argument("--experts", type=int, default=24, help="in each of the two layers")
     parser.add_argument("--type", choices=TYPES, default="bf16")
     parser.add_argument("--tokens", type=int, default=1, help="to decode, for each worker")
