@@ -17,6 +17,10 @@
 #define HINTED_BYTES (48.0 * MIB)
 /* The coordinator's norms, routing and waking of threads. */
 #define LAYER_OVERHEAD_S 0.1e-3
+/* Requests larger than a TCP window share the link instead of taking turns, and so all arrive late.
+ * The part is fitted to eight workers behind a throttled link. */
+#define WINDOW_BYTES (64.0 * KIB)
+#define INTERLEAVED_PART 0.75
 /* The programs and their libraries. */
 #define PROGRAM_BYTES (32 * MIB)
 
@@ -234,8 +238,12 @@ static double prefill_layer_s(const struct forecast *forecast, const struct work
     }
     double unit_s =
         n_rows / (double)max_size(n_asked, 1) * bank->hidden / site->placement.link_bytes_per_s;
-    return site->round_trip_s + layer_exchange_s(work_s, n_asked, REQUEST_BYTES_PER_UNIT * unit_s,
-                                                 REPLY_BYTES_PER_UNIT * unit_s);
+    double request_s = REQUEST_BYTES_PER_UNIT * unit_s;
+    double shared_s = request_s > WINDOW_BYTES / site->placement.link_bytes_per_s
+                          ? INTERLEAVED_PART * request_s
+                          : 0;
+    return site->round_trip_s + (double)n_asked * shared_s +
+           layer_exchange_s(work_s, n_asked, request_s - shared_s, REPLY_BYTES_PER_UNIT * unit_s);
 }
 
 void forecast_run(struct forecast *forecast, const struct workload *workload,
