@@ -112,7 +112,8 @@ static bool start(struct runner *runner, const char *folder, const char *name,
     runner->dispatch = dispatch_open(runner->links, &identity, runner->step, err);
     if (runner->dispatch)
         runner->trunk = trunk_load(runner->model, runner->compute, budget.trunk_bytes, err);
-    if (!runner->trunk)
+    const struct family *family = runner->model->family;
+    if (!runner->trunk || (family->load && !family->load(runner->model, err)))
         return false;
     log_info("%s is ready after %s: %s kernels on %zu thread%s, and %zu %sworker%s",
              runner->model->family->model_type, duration_text(clock_now_s() - started).text,
@@ -180,6 +181,11 @@ static bool run_experts(struct runner *runner, size_t layer, struct error *err)
     if (!dispatch_submit(runner->dispatch, &step->routed, err))
         return false;
     hint_next_layer(runner, layer);
+    const struct family *family = runner->model->family;
+    double paused = clock_now_s();
+    if (family->beside_experts && !family->beside_experts(step, layer, err))
+        return false;
+    started += clock_now_s() - paused;
     if (!dispatch_collect(runner->dispatch, &step->routed, err))
         return false;
     double ended = clock_now_s();
@@ -261,12 +267,14 @@ const float *runner_feed(struct runner *runner, struct sequence *sequence, const
         return NULL;
     struct step *step = runner->step;
     struct tokens *known = &sequence->tokens;
+    size_t first_wanted = sink ? known->count : known->count + count - 1;
     const float *logits = NULL;
     for (size_t done = 0; done < count; done += step->n_rows) {
         step->n_rows = min_size(count - done, step->max_rows);
         for (size_t row = 0; row < step->n_rows; row++) {
             known->ids[known->count + row] = ids[done + row];
-            step->rows[row] = (struct step_row){sequence, known->count + row, ids[done + row]};
+            step->rows[row] =
+                (struct step_row){sequence, known->count + row, ids[done + row], first_wanted};
         }
         if (!run_step(runner, err))
             return NULL;

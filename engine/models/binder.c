@@ -67,8 +67,7 @@ static bool find_matrix(struct binder *binder, const char *name, size_t count, s
                         size_t cols, struct stored_matrix *found)
 {
     const struct checkpoint *checkpoint = binder->model->checkpoint;
-    const char *dtype = json_string(config_get(binder, "dtype|torch_dtype"), "");
-    *found = (struct stored_matrix){.type = layout_assumed_type(dtype)};
+    *found = (struct stored_matrix){.type = binder->assumed_type};
     if (!binder->failed && checkpoint)
         binder->failed = !layout_find(checkpoint, name, count, rows, cols, found, binder->err);
     return !binder->failed;
@@ -96,6 +95,15 @@ void bind_matrix(struct binder *binder, struct matrix *matrix, size_t rows, size
     struct name name;
     FORMAT_INTO(name.text, format);
     add_entry(binder, (struct trunk_entry){TRUNK_MATRIX, .matrix = matrix}, rows, cols, name.text);
+}
+
+void bind_sensitive_matrix(struct binder *binder, struct matrix *matrix, size_t rows, size_t cols,
+                           const char *format, ...)
+{
+    struct name name;
+    FORMAT_INTO(name.text, format);
+    add_entry(binder, (struct trunk_entry){TRUNK_MATRIX, .sensitive = true, .matrix = matrix}, rows,
+              cols, name.text);
 }
 
 void bind_lookup(struct binder *binder, struct matrix *matrix, size_t rows, size_t cols,

@@ -15,6 +15,9 @@ struct binder {
     const struct model_request *request;
     const struct json *config; /* the object that config_* read */
     const char *config_path;
+    /* What the next matrices are taken to be when there is only a config. It starts as the
+     * config's dtype, and a family sets it around those that its vendor quantises. */
+    enum weight_type assumed_type;
     struct error *err;
     bool failed;
 };
@@ -50,6 +53,9 @@ struct rope_config config_rope(struct binder *binder, size_t n_dims, double defa
 bool binder_has_tensor(const struct binder *binder, const char *format, ...) PRINTF_LIKE(2, 3);
 void bind_matrix(struct binder *binder, struct matrix *matrix, size_t rows, size_t cols,
                  const char *format, ...) PRINTF_LIKE(5, 6);
+/* The same for a router or another matrix that --trunk must leave as it is. */
+void bind_sensitive_matrix(struct binder *binder, struct matrix *matrix, size_t rows, size_t cols,
+                           const char *format, ...) PRINTF_LIKE(5, 6);
 void bind_lookup(struct binder *binder, struct matrix *matrix, size_t rows, size_t cols,
                  const char *format, ...) PRINTF_LIKE(5, 6);
 void bind_vector(struct binder *binder, const float **vector, size_t count, const char *format, ...)

@@ -109,7 +109,8 @@ static void bind_ffn(struct binder *binder, const struct decoder *decoder,
         .width = (uint32_t)decoder->expert_width,
         .activation = {ACTIVATION_SILU},
     };
-    bind_matrix(binder, &layer->router, bank.n_experts, hidden, LAYER "%s", id, names->router);
+    bind_sensitive_matrix(binder, &layer->router, bank.n_experts, hidden, LAYER "%s", id,
+                          names->router);
     layer->bank = bind_bank(binder, &bank, names->experts, LAYER, id);
 }
 

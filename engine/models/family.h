@@ -10,12 +10,17 @@ struct family {
 
     /* Reads the config and declares the weights, banks and state. */
     void (*bind)(struct binder *binder);
+    /* Optional: derives what it needs from the loaded trunk and the files in the model's folder. */
+    bool (*load)(struct model *model, struct error *err);
     /* Returns the family's scratch for step->max_rows rows, allocated from step->arena. */
     void *(*prepare)(struct step *step);
 
     bool (*embed)(struct step *step, struct error *err);
     /* Ends by filling step->routed, whose bank stays NO_BANK if the layer is dense. */
     bool (*before_experts)(struct step *step, size_t layer, struct error *err);
+    /* Optional: work that does not need the routed experts, such as a shared one. It runs while the
+     * workers have theirs. */
+    bool (*beside_experts)(struct step *step, size_t layer, struct error *err);
     /* Optional: guesses the routes of the following layer into step->guessed. */
     void (*guess_routes)(struct step *step, size_t layer);
     bool (*after_experts)(struct step *step, size_t layer, struct error *err);

@@ -2,6 +2,7 @@
 
 #include "engine/base/file.h"
 #include "engine/models/family.h"
+#include "engine/models/layout.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -63,6 +64,8 @@ static bool describe(struct model *model, const struct model_request *request, s
         .config_path = path.text,
         .err = err,
     };
+    binder.assumed_type =
+        layout_assumed_type(json_string(config_get(&binder, "dtype|torch_dtype"), ""));
     model->family->bind(&binder);
     return binder_finish(&binder);
 }

@@ -28,6 +28,7 @@ enum trunk_role {
 /* One weight of the trunk, and the family's field that is to receive it. */
 struct trunk_entry {
     enum trunk_role role;
+    bool sensitive;                            /* never quantised */
     struct matrix shape;                       /* without data; a vector is one row */
     const struct tensor *tensors[PLANE_COUNT]; /* NULL if the model was opened from its config */
     struct matrix *matrix;

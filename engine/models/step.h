@@ -10,6 +10,7 @@ struct step_row {
     struct sequence *sequence;
     size_t position;
     int32_t token;
+    size_t first_wanted; /* no logits are wanted for this sequence before this position */
 };
 
 /* A layer's work for the routed experts. */
@@ -21,6 +22,15 @@ struct routed {
     float *outputs;       /* the same shape: each row's weighted sum of its experts */
 };
 
+/* The rows of a model's tables, which lie on the workers' drives. Each table may have one request
+ * under way, so ask early and collect at the layer that needs them. */
+struct table_reader {
+    bool (*request)(struct table_reader *reader, int table, const uint64_t *rows, size_t count,
+                    struct error *err);
+    /* out[count][the table's columns] */
+    bool (*collect)(struct table_reader *reader, int table, float *out, struct error *err);
+};
+
 struct step {
     const struct model *model;
     struct compute *compute;
@@ -29,7 +39,8 @@ struct step {
     struct step_row *rows;
     struct routed routed;
     struct routed guessed; /* routes only */
-    void *scratch;         /* the family's own */
+    struct table_reader *tables;
+    void *scratch; /* the family's own */
     struct arena arena;
 };
 
