@@ -134,6 +134,7 @@ static bool answer_prompt(struct run *run, struct error *err)
     const struct run_options *options = &run->options;
     const struct logits_sink sink = {write_logits, run};
     struct generation generation = generation_from_options(&run->answer_options, &run->defaults);
+    generation.last_turn = true;
     generation.tokenizer = run->tokenizer;
     generation.on_text = options->json ? NULL : print_answer_text;
     if (options->logits_path) {

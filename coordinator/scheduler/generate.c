@@ -2,6 +2,29 @@
 
 #include "engine/text/text_stream.h"
 
+/* The next turn's history may spell the opening of this answer differently, as when it drops the
+ * reasoning. In the known chat formats that changes at most the prompt's last four tokens. */
+#define UNSETTLED_TOKENS 8
+
+/* Computes the rest of the prompt, with a snapshot where the next turn can take it up. */
+static const float *feed_prompt(struct runner *runner, struct sequence *sequence,
+                                const struct tokens *prompt, const struct generation *generation,
+                                struct error *err)
+{
+    size_t done = sequence->tokens.count, left = prompt->count - done;
+    const int32_t *ids = done ? prompt->ids + done : prompt->ids;
+    if (!runner_check_tokens(runner, sequence, ids, left, err))
+        return NULL;
+    size_t settled = 0;
+    if (sequence->fixed_bytes > 0 && !generation->last_turn) {
+        settled = left - min_size(left, UNSETTLED_TOKENS);
+        if (settled > 0 && !runner_feed(runner, sequence, ids, settled, generation->logits, err))
+            return NULL;
+        sequence_snapshot(sequence);
+    }
+    return runner_feed(runner, sequence, ids + settled, left - settled, generation->logits, err);
+}
+
 static const float *prefill(struct runner *runner, struct sequence *sequence,
                             const struct tokens *prompt, const struct generation *generation,
                             struct answer *answer, struct error *err)
@@ -14,8 +37,7 @@ static const float *prefill(struct runner *runner, struct sequence *sequence,
     sequence_rewind(sequence, shared);
     size_t kept = sequence->tokens.count;
     double started = clock_now_s();
-    const float *logits = runner_feed(runner, sequence, kept ? prompt->ids + kept : prompt->ids,
-                                      prompt->count - kept, generation->logits, err);
+    const float *logits = feed_prompt(runner, sequence, prompt, generation, err);
     answer->n_prefilled = prompt->count - kept;
     answer->prefill_s = clock_now_s() - started;
     return logits;

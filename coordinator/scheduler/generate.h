@@ -15,6 +15,7 @@ enum finish_reason {
 struct generation {
     struct sampling sampling;
     size_t max_tokens;
+    bool last_turn; /* no prompt will follow, so a snapshot is not worth a step of its own */
     /* Each of these may be NULL. */
     const struct tokens *stop_ids;
     const struct tokenizer *tokenizer;

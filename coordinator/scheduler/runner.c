@@ -242,7 +242,7 @@ static const float *emit_logits(struct runner *runner, size_t first, const struc
     return runner->logits + (n_rows - 1) * vocab;
 }
 
-static bool check_tokens(const struct runner *runner, const struct sequence *sequence,
+bool runner_check_tokens(const struct runner *runner, const struct sequence *sequence,
                          const int32_t *ids, size_t count, struct error *err)
 {
     if (count == 0)
@@ -263,7 +263,7 @@ static bool check_tokens(const struct runner *runner, const struct sequence *seq
 const float *runner_feed(struct runner *runner, struct sequence *sequence, const int32_t *ids,
                          size_t count, const struct logits_sink *sink, struct error *err)
 {
-    if (!check_tokens(runner, sequence, ids, count, err))
+    if (!runner_check_tokens(runner, sequence, ids, count, err))
         return NULL;
     struct step *step = runner->step;
     struct tokens *known = &sequence->tokens;
@@ -276,8 +276,10 @@ const float *runner_feed(struct runner *runner, struct sequence *sequence, const
             step->rows[row] =
                 (struct step_row){sequence, known->count + row, ids[done + row], first_wanted};
         }
-        if (!run_step(runner, err))
+        if (!run_step(runner, err)) {
+            sequence_recover(sequence);
             return NULL;
+        }
         known->count += step->n_rows;
         if (sink || done + step->n_rows == count) {
             logits = emit_logits(runner, sink ? 0 : step->n_rows - 1, sink, err);

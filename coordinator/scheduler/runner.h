@@ -46,8 +46,12 @@ struct logits_sink {
     void *context;
 };
 
+/* Whether runner_feed would accept these tokens. */
+bool runner_check_tokens(const struct runner *runner, const struct sequence *sequence,
+                         const int32_t *ids, size_t count, struct error *err);
 /* Computes `count` more tokens of a sequence, a chunk at a time, and returns the logits after the
  * last, which stay valid until the next call. `sink`, if not NULL, gets those of every position.
- * On failure the sequence keeps the chunks that were finished. */
+ * On failure the sequence stays usable: it keeps the chunks that were finished or, if it has fixed
+ * regions, goes back to its latest snapshot. */
 const float *runner_feed(struct runner *runner, struct sequence *sequence, const int32_t *ids,
                          size_t count, const struct logits_sink *sink, struct error *err);

@@ -73,5 +73,6 @@ struct expert_naming {
 int bind_bank(struct binder *binder, const struct bank *shape, const struct expert_naming *namings,
               const char *prefix_format, ...) PRINTF_LIKE(4, 5);
 
-/* Returns the id by which sequence_region finds it. */
+/* Declares a region of each sequence's state, and returns the id by which sequence_region finds it.
+ * With `page_positions` 0 it is one fixed page, such as a recurrent state, zero at position 0. */
 size_t bind_state(struct binder *binder, size_t page_bytes, size_t page_positions);

@@ -51,6 +51,7 @@ struct decoder *decoder_configure(struct binder *binder, const char *expert_widt
             config_size(binder, "num_experts|num_local_experts", REQUIRED_SIZE, BANK_MAX_EXPERTS),
         .top_k = model->top_k,
         .normalize = config_flag(binder, "norm_topk_prob", false),
+        .scale = 1,
     };
     config_require(binder, model->top_k <= decoder->router.n_experts,
                    "num_experts_per_tok must not exceed the number of experts");

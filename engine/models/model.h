@@ -35,7 +35,8 @@ struct trunk_entry {
     const float **vector;
 };
 
-/* A part of a sequence's state, which grows by a page for every so many positions. */
+/* A part of a sequence's state, which grows by a page for every so many positions. If that is 0, it
+ * is a single page that each position overwrites. */
 struct state_region {
     size_t page_bytes, page_positions;
 };

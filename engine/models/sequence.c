@@ -2,19 +2,41 @@
 
 #include "engine/base/memory.h"
 
+#include <assert.h>
 #include <stdlib.h>
 
-static size_t region_bytes(const struct state_region *region, size_t capacity)
+static bool is_fixed(const struct state_region *region)
 {
-    return round_up(divide_up(capacity, region->page_positions) * region->page_bytes, 4 * KIB);
+    return region->page_positions == 0;
+}
+
+static size_t region_bytes(const struct state_region *region, size_t positions)
+{
+    size_t n_pages = is_fixed(region) ? 1 : divide_up(positions, region->page_positions);
+    return round_up(n_pages * region->page_bytes, 4 * KIB);
 }
 
 uint64_t sequence_bytes(const struct model *model, size_t capacity)
 {
     uint64_t bytes = 0;
-    for (size_t i = 0; i < model->n_regions; i++)
-        bytes += region_bytes(&model->regions[i], capacity);
+    for (size_t i = 0; i < model->n_regions; i++) {
+        size_t n_copies = is_fixed(&model->regions[i]) ? 1 + SEQUENCE_SNAPSHOTS : 1;
+        bytes += n_copies * region_bytes(&model->regions[i], capacity);
+    }
     return bytes;
+}
+
+/* Places the regions of one kind from `offset` on, and returns where they end. */
+static size_t place_regions(struct sequence *sequence, bool fixed, size_t offset)
+{
+    const struct model *model = sequence->model;
+    for (size_t i = 0; i < model->n_regions; i++) {
+        if (is_fixed(&model->regions[i]) == fixed) {
+            sequence->offsets[i] = offset;
+            offset += region_bytes(&model->regions[i], sequence->capacity);
+        }
+    }
+    return offset;
 }
 
 struct sequence *sequence_new(const struct model *model, size_t capacity, struct error *err)
@@ -33,9 +55,10 @@ struct sequence *sequence_new(const struct model *model, size_t capacity, struct
         sequence_free(sequence);
         return NULL;
     }
-    for (size_t i = 0; i < model->n_regions; i++)
-        sequence->offsets[i + 1] =
-            sequence->offsets[i] + region_bytes(&model->regions[i], capacity);
+    sequence->fixed_bytes = place_regions(sequence, true, 0);
+    for (size_t i = 0; i < SEQUENCE_SNAPSHOTS; i++)
+        sequence->snapshots[i].bytes = sequence->state + (1 + i) * sequence->fixed_bytes;
+    place_regions(sequence, false, (1 + SEQUENCE_SNAPSHOTS) * sequence->fixed_bytes);
     return sequence;
 }
 
@@ -49,12 +72,70 @@ void sequence_free(struct sequence *sequence)
     free(sequence);
 }
 
+void sequence_copy(struct sequence *to, const struct sequence *from)
+{
+    const struct model *model = from->model;
+    size_t count = from->tokens.count;
+    assert(to != from && to->model == model && count <= to->capacity);
+    memcpy(to->tokens.ids, from->tokens.ids, count * sizeof *to->tokens.ids);
+    to->tokens.count = count;
+    for (size_t i = 0; i < model->n_regions; i++)
+        memcpy(sequence_region(to, i), sequence_region(from, i),
+               region_bytes(&model->regions[i], count));
+    to->n_snapshots = from->n_snapshots;
+    for (size_t i = 0; i < from->n_snapshots; i++) {
+        to->snapshots[i].count = from->snapshots[i].count;
+        memcpy(to->snapshots[i].bytes, from->snapshots[i].bytes, from->fixed_bytes);
+    }
+}
+
 void *sequence_region(const struct sequence *sequence, size_t region)
 {
     return sequence->state + sequence->offsets[region];
 }
 
+static size_t latest_snapshot_count(const struct sequence *sequence)
+{
+    return sequence->n_snapshots ? sequence->snapshots[sequence->n_snapshots - 1].count : 0;
+}
+
+void sequence_snapshot(struct sequence *sequence)
+{
+    struct snapshot *snapshots = sequence->snapshots;
+    if (sequence->fixed_bytes == 0 || sequence->tokens.count == latest_snapshot_count(sequence))
+        return;
+    if (sequence->n_snapshots == SEQUENCE_SNAPSHOTS) {
+        struct snapshot earliest = snapshots[0];
+        memmove(snapshots, snapshots + 1, --sequence->n_snapshots * sizeof *snapshots);
+        snapshots[sequence->n_snapshots] = earliest;
+    }
+    struct snapshot *snapshot = &snapshots[sequence->n_snapshots++];
+    snapshot->count = sequence->tokens.count;
+    memcpy(snapshot->bytes, sequence->state, sequence->fixed_bytes);
+}
+
+static void restore(struct sequence *sequence, size_t count)
+{
+    sequence->tokens.count = count;
+    if (sequence->fixed_bytes == 0)
+        return;
+    while (latest_snapshot_count(sequence) > count)
+        sequence->n_snapshots--;
+    sequence->tokens.count = latest_snapshot_count(sequence);
+    if (sequence->n_snapshots > 0)
+        memcpy(sequence->state, sequence->snapshots[sequence->n_snapshots - 1].bytes,
+               sequence->fixed_bytes);
+    else
+        memset(sequence->state, 0, sequence->fixed_bytes);
+}
+
 void sequence_rewind(struct sequence *sequence, size_t count)
 {
-    sequence->tokens.count = min_size(sequence->tokens.count, count);
+    if (count < sequence->tokens.count)
+        restore(sequence, count);
+}
+
+void sequence_recover(struct sequence *sequence)
+{
+    restore(sequence, sequence->tokens.count);
 }

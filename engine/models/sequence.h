@@ -1,25 +1,45 @@
 /* One conversation's state: the tokens computed so far, and the regions that the model's family
- * declared. A region takes memory only as it fills. */
+ * declared. A paged region takes memory only as it fills, and can be cut at any position. A fixed
+ * one is overwritten as positions pass, so it can go back only to a snapshot, or to the zeros that
+ * it holds at position 0. One thread at a time may use a sequence. */
 #pragma once
 
 #include "engine/models/model.h"
 #include "engine/text/tokens.h"
+
+/* One for the latest prompt, and one for the prompt before, in case the last message is edited. */
+#define SEQUENCE_SNAPSHOTS 2
 
 struct sequence {
     const struct model *model;
     size_t capacity;      /* positions */
     struct tokens tokens; /* one for each position whose state is present */
     size_t *offsets;      /* of each region in `state` */
-    uint8_t *state;
+    uint8_t *state;       /* the fixed regions, each snapshot of them, and the paged regions */
+    size_t fixed_bytes;   /* 0 if the model has no use for snapshots */
+    size_t n_snapshots;
+    struct snapshot {
+        size_t count; /* of positions */
+        uint8_t *bytes;
+    } snapshots[SEQUENCE_SNAPSHOTS]; /* the earliest first */
 };
 
-/* The memory of a full sequence. */
+/* The memory of a full sequence, with its snapshots. */
 uint64_t sequence_bytes(const struct model *model, size_t capacity);
 
 struct sequence *sequence_new(const struct model *model, size_t capacity, struct error *err);
 void sequence_free(struct sequence *sequence);
+/* `to` is another sequence of the same model, with room for the positions of `from`. */
+void sequence_copy(struct sequence *to, const struct sequence *from);
 
 /* Page-aligned. */
 void *sequence_region(const struct sequence *sequence, size_t region);
-/* Forgets the positions from `count` on. */
+
+/* Makes the present position one to rewind to, at the cost of the earliest snapshot. A family may
+ * put off work for rows whose logits are not wanted, so call it only when the last row's were. */
+void sequence_snapshot(struct sequence *sequence);
+/* Forgets the positions from `count` on. With fixed regions it goes further back, to the latest
+ * snapshot at or before `count` or else to 0: tokens.count says where it ended. */
 void sequence_rewind(struct sequence *sequence, size_t count);
+/* Undoes a step that failed and may have advanced the fixed regions. It too can lose positions. */
+void sequence_recover(struct sequence *sequence);
