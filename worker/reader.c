@@ -1,7 +1,7 @@
 #include "worker/reader.h"
 
+#include "engine/base/drive_file.h"
 #include "engine/base/log.h"
-#include "worker/drive_file.h"
 
 #include <errno.h>
 

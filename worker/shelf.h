@@ -3,11 +3,11 @@
 #pragma once
 
 #include "engine/base/arena.h"
+#include "engine/base/drive_file.h"
 #include "engine/base/file.h"
 #include "engine/blocks/bank.h"
 #include "proto/socket.h"
 #include "worker/cache.h"
-#include "worker/drive_file.h"
 
 #define PIECE_MAX_SPANS (EXPERT_MATRIX_COUNT * PLANE_COUNT)
 

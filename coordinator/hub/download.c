@@ -2,9 +2,9 @@
 
 #include "coordinator/hub/cache.h"
 #include "coordinator/hub/checksum.h"
-#include "coordinator/hub/lock.h"
 #include "coordinator/hub/selection.h"
 #include "engine/base/common.h"
+#include "engine/base/lock.h"
 #include "engine/base/log.h"
 #include "engine/base/progress.h"
 #include "engine/base/units.h"
@@ -144,7 +144,7 @@ static bool publish_part(const struct part *part, const char *folder, struct err
 static bool download_file(const struct download *download, struct part *part, struct error *err)
 {
     part->counted = part_resumable_bytes(part);
-    part->fd = hub_open_locked(part->path.text, err);
+    part->fd = file_open_locked(part->path.text, err);
     if (part->fd < 0)
         return false;
     bool ok = true;

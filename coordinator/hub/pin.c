@@ -1,8 +1,8 @@
 #include "coordinator/hub/pin.h"
 
-#include "coordinator/hub/lock.h"
 #include "engine/base/file.h"
 #include "engine/base/json.h"
+#include "engine/base/lock.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -87,7 +87,7 @@ bool hub_pin_create(const char *store, const struct hub_name *name, struct hub_l
     if (!pin_path(store, name, &path, err) || !folder_create(store, err) ||
         !path_format(&lock_path, err, "%s/pin.lock", store))
         return false;
-    int lock = hub_open_locked(lock_path.text, err);
+    int lock = file_open_locked(lock_path.text, err);
     if (lock < 0)
         return false;
     bool ok;

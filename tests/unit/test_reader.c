@@ -1,6 +1,6 @@
 /* Both readers, on a real file, and how a read that comes back short is resumed. */
+#include "engine/base/drive_file.h"
 #include "tests/support/numbers.h"
-#include "worker/drive_file.h"
 #include "worker/reader.h"
 
 #include <errno.h>

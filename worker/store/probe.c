@@ -1,11 +1,11 @@
 #include "worker/store/probe.h"
 
 #include "engine/base/arena.h"
+#include "engine/base/drive_file.h"
 #include "engine/base/file.h"
 #include "engine/base/hash.h"
 #include "engine/base/memory.h"
 #include "engine/formats/slice.h"
-#include "worker/drive_file.h"
 #include "worker/reader.h"
 
 #include <errno.h>

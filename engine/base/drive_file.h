@@ -1,4 +1,4 @@
-/* A file of expert weights, opened to bypass the page cache where its filesystem allows that. */
+/* A file of weights, opened to bypass the page cache where its filesystem allows that. */
 #pragma once
 
 #include "engine/base/error.h"

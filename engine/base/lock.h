@@ -5,4 +5,4 @@
 
 /* Opens or creates the file, to read and write, once no other process has it open this way.
  * Returns the descriptor, or -1. The turn ends when it is closed, or the process dies. */
-int hub_open_locked(const char *path, struct error *err);
+int file_open_locked(const char *path, struct error *err);

@@ -1,4 +1,4 @@
-#include "worker/drive_file.h"
+#include "engine/base/drive_file.h"
 
 #include "engine/base/file.h"
 

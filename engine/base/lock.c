@@ -1,4 +1,4 @@
-#include "coordinator/hub/lock.h"
+#include "engine/base/lock.h"
 
 #include "engine/base/log.h"
 
@@ -7,7 +7,7 @@
 #include <sys/file.h>
 #include <unistd.h>
 
-int hub_open_locked(const char *path, struct error *err)
+int file_open_locked(const char *path, struct error *err)
 {
     int fd = open(path, O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0666);
     if (fd < 0) {
