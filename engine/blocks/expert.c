@@ -66,14 +66,17 @@ static void activate(const struct compute *compute, const struct activation *act
     case ACTIVATION_SILU:
         compute->isa->vectors->silu(gate, gate, up, count);
         break;
+    case ACTIVATION_SILU_CLAMPED:
+        compute->isa->vectors->silu_clamped(gate, gate, up, activation->gate_limit,
+                                            activation->up_limit, count);
+        break;
+    case ACTIVATION_SITU:
+        compute->isa->vectors->situ(gate, gate, up, activation->gate_limit, activation->up_limit,
+                                    count);
+        break;
     case ACTIVATION_KIND_COUNT:
         assert(false);
     }
-}
-
-static const uint8_t *row_codes(const struct matrix *matrix, size_t row)
-{
-    return matrix->planes[PLANE_CODES] + row * matrix->strides[PLANE_CODES];
 }
 
 static const struct piece *piece_of_task(const struct wave *wave, size_t task)
@@ -129,7 +132,7 @@ static void channel_task(void *context, size_t index, size_t thread)
         .n_vectors = piece->n_tokens,
         .out = gate,
         .vector_stride = n_channels,
-        .next = row_codes(&matrices[EXPERT_UP], piece->channel + first),
+        .next = matrix_row(&matrices[EXPERT_UP], piece->channel + first),
     };
     multiply(wave->compute->isa, &job, &wave->compute->scratch[thread]);
     job.weights = &matrices[EXPERT_UP];
@@ -172,7 +175,7 @@ static bool add_terms(const struct wave *wave, const struct piece *piece, size_t
             .out = wave->scratch[thread].terms,
             .segment_stride = piece->n_tokens * n_rows,
             .vector_stride = n_rows,
-            .next = row + n_rows < end || last_piece ? NULL : row_codes(&piece[1].down, first),
+            .next = row + n_rows < end || last_piece ? NULL : matrix_row(&piece[1].down, first),
         };
         multiply(isa, &job, &wave->compute->scratch[thread]);
         for (size_t t = 0; t < piece->n_tokens; t++)

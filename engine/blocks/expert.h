@@ -14,7 +14,10 @@ enum {
 
 /* These numbers are stored and sent: append only. */
 enum activation_kind {
-    ACTIVATION_SILU, /* silu(gate) * up */
+    ACTIVATION_SILU,         /* silu(gate) * up */
+    ACTIVATION_SILU_CLAMPED, /* the same, with gate <= gate_limit and |up| <= up_limit */
+    /* cap(gate, gate_limit) * sigmoid(gate) * cap(up, up_limit); cap(x, c) = c tanh(x / c) */
+    ACTIVATION_SITU,
     ACTIVATION_KIND_COUNT,
 };
 

@@ -63,6 +63,14 @@ struct weight_kernels {
     void (*mix)(const struct mix *mix);
 };
 
+enum unary {
+    UNARY_EXP,
+    UNARY_SIGMOID,
+    UNARY_SILU,
+    UNARY_TANH,
+    UNARY_SOFTPLUS,
+};
+
 struct vector_kernels {
     float (*dot)(const float *a, const float *b, size_t count); /* in lane order */
     /* y = fma(scale, x, y) */
@@ -75,6 +83,14 @@ struct vector_kernels {
     float (*exp_sum)(float *y, const float *x, float shift, size_t count);
     /* y = gate / (1 + exp(-gate)) * up */
     void (*silu)(float *y, const float *gate, const float *up, size_t count);
+    /* The same with gate at most gate_limit, and up at most up_limit in size. */
+    void (*silu_clamped)(float *y, const float *gate, const float *up, float gate_limit,
+                         float up_limit, size_t count);
+    /* y = cap(gate, gate_limit) / (1 + exp(-gate)) * cap(up, up_limit), where cap(x, limit) is
+     * limit * tanh(x / limit) */
+    void (*situ)(float *y, const float *gate, const float *up, float gate_limit, float up_limit,
+                 size_t count);
+    void (*map)(enum unary function, float *y, const float *x, size_t count);
     /* sums[i] += fixed(terms[t * stride + i] * weight) for each t below n_terms. If a term is out
      * of range it returns false, and the sums are of no use. */
     bool (*add_fixed)(int64_t *sums, const float *terms, size_t n_terms, size_t stride,

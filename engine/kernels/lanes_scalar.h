@@ -3,25 +3,12 @@
 
 #include "engine/kernels/constants.h"
 #include "engine/kernels/isa.h"
+#include "engine/kernels/minifloat.h"
 
 #include <math.h>
 #include <string.h>
 
 #define INLINE static inline __attribute__((always_inline))
-
-static inline float float_from_bits(uint32_t bits)
-{
-    float value;
-    memcpy(&value, &bits, sizeof value);
-    return value;
-}
-
-static inline uint32_t float_bits(float value)
-{
-    uint32_t bits;
-    memcpy(&bits, &value, sizeof bits);
-    return bits;
-}
 
 static inline float lanes_sum(const float lanes[LANES])
 {

@@ -1,5 +1,7 @@
 /* The matrix kernels for AVX2 with FMA and F16C. A tile has up to 12 accumulators: enough to hide
  * the latency of two FMA units, with four of the 16 registers left for operands. */
+#include "engine/kernels/fp8.h"
+#include "engine/kernels/integer.h"
 #include "engine/kernels/lanes_avx2.h"
 
 #define MIX_ROWS 6
@@ -298,4 +300,9 @@ const struct weight_kernels weight_kernels_avx2[WEIGHT_TYPE_COUNT] = {
     [WEIGHT_F32] = {decode_f32_avx2, strip_f32_avx2, encode_f32_avx2, mix_f32_avx2},
     [WEIGHT_F16] = {decode_f16_avx2, strip_f16_avx2, encode_f16_avx2, mix_f16_avx2},
     [WEIGHT_BF16] = {decode_bf16_avx2, strip_bf16_avx2, NULL, NULL},
+    FP8_KERNELS(.decode = decode_fp8_scalar),
+    [WEIGHT_MXFP4] = {.decode = decode_integer_scalar},
+    [WEIGHT_Q8_0] = {.decode = decode_integer_scalar},
+    [WEIGHT_Q4_0] = {.decode = decode_integer_scalar},
+    [WEIGHT_Q4_K] = {.decode = decode_integer_scalar},
 };

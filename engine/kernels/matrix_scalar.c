@@ -1,38 +1,7 @@
 /* The matrix kernels in plain C: the definition that the other instruction sets reproduce. */
+#include "engine/kernels/fp8.h"
+#include "engine/kernels/integer.h"
 #include "engine/kernels/lanes_scalar.h"
-
-#define F16_SIGN 0x8000U
-#define F16_INFINITY 0x7c00U
-#define F16_QUIET 0x0200U
-#define F16_MIN_NORMAL 0x0400U
-#define F16_DROPPED_BITS 13             /* of a float's fraction */
-#define F16_REBIAS ((127U - 15U) << 23) /* from one exponent bias to the other */
-
-static float f16_to_float(uint32_t half)
-{
-    uint32_t size = half & ~F16_SIGN, bits;
-    if (size < F16_MIN_NORMAL)
-        bits = float_bits((float)size * 0x1p-24F);
-    else if (size < F16_INFINITY)
-        bits = (size << F16_DROPPED_BITS) + F16_REBIAS;
-    else
-        bits = (size << F16_DROPPED_BITS) | float_bits(INFINITY);
-    return float_from_bits(bits | (half & F16_SIGN) << 16);
-}
-
-static uint16_t f16_from_float(float value)
-{
-    uint32_t sign = float_bits(value) >> 16 & F16_SIGN;
-    if (isnan(value))
-        return (uint16_t)(sign | F16_INFINITY | F16_QUIET);
-    float size = fminf(fabsf(value), F16_MAX);
-    if (size < 0x1p-14F)
-        return (uint16_t)(sign | (uint32_t)rintf(size * 0x1p24F));
-    uint32_t bits = float_bits(size) - F16_REBIAS;
-    uint32_t odd = bits >> F16_DROPPED_BITS & 1;
-    bits += (1U << (F16_DROPPED_BITS - 1)) - 1 + odd;
-    return (uint16_t)(sign | bits >> F16_DROPPED_BITS);
-}
 
 INLINE float load(enum weight_type type, const void *codes, size_t index)
 {
@@ -43,12 +12,7 @@ INLINE float load(enum weight_type type, const void *codes, size_t index)
     }
     uint16_t half;
     memcpy(&half, (const uint8_t *)codes + index * sizeof half, sizeof half);
-    return type == WEIGHT_F16 ? f16_to_float(half) : float_from_bits((uint32_t)half << 16);
-}
-
-static const uint8_t *row_codes(const struct matrix *matrix, size_t row)
-{
-    return matrix->planes[PLANE_CODES] + row * matrix->strides[PLANE_CODES];
+    return type == WEIGHT_F16 ? f16_to_float(half) : bf16_to_float(half);
 }
 
 INLINE void decode(enum weight_type type, const uint8_t *codes, size_t col, size_t n_cols,
@@ -61,19 +25,19 @@ INLINE void decode(enum weight_type type, const uint8_t *codes, size_t col, size
 static void decode_f32_scalar(const struct matrix *matrix, size_t row, size_t col, size_t n_cols,
                               float *out)
 {
-    decode(WEIGHT_F32, row_codes(matrix, row), col, n_cols, out);
+    decode(WEIGHT_F32, matrix_row(matrix, row), col, n_cols, out);
 }
 
 static void decode_f16_scalar(const struct matrix *matrix, size_t row, size_t col, size_t n_cols,
                               float *out)
 {
-    decode(WEIGHT_F16, row_codes(matrix, row), col, n_cols, out);
+    decode(WEIGHT_F16, matrix_row(matrix, row), col, n_cols, out);
 }
 
 static void decode_bf16_scalar(const struct matrix *matrix, size_t row, size_t col, size_t n_cols,
                                float *out)
 {
-    decode(WEIGHT_BF16, row_codes(matrix, row), col, n_cols, out);
+    decode(WEIGHT_BF16, matrix_row(matrix, row), col, n_cols, out);
 }
 
 INLINE void strip_f32(const struct strip *s)
@@ -81,7 +45,7 @@ INLINE void strip_f32(const struct strip *s)
     for (size_t v = 0; v < s->n_vectors; v++) {
         const float *x = (const float *)s->inputs[v] + s->input_col;
         for (size_t r = 0; r < s->n_rows; r++) {
-            const uint8_t *codes = row_codes(s->weights, s->row + r);
+            const uint8_t *codes = matrix_row(s->weights, s->row + r);
             size_t kept = (v * STRIP_ROWS + r) * LANES;
             for (size_t col = 0, part = 0; col < s->n_cols; col += s->segment, part++) {
                 float lanes[LANES] = {0};
@@ -159,4 +123,9 @@ const struct weight_kernels weight_kernels_scalar[WEIGHT_TYPE_COUNT] = {
     [WEIGHT_F32] = {decode_f32_scalar, strip_f32_scalar, encode_f32_scalar, mix_f32_scalar},
     [WEIGHT_F16] = {decode_f16_scalar, NULL, encode_f16_scalar, mix_f16_scalar},
     [WEIGHT_BF16] = {decode_bf16_scalar, NULL, NULL, NULL},
+    FP8_KERNELS(.decode = decode_fp8_scalar),
+    [WEIGHT_MXFP4] = {.decode = decode_integer_scalar},
+    [WEIGHT_Q8_0] = {.decode = decode_integer_scalar},
+    [WEIGHT_Q4_0] = {.decode = decode_integer_scalar},
+    [WEIGHT_Q4_K] = {.decode = decode_integer_scalar},
 };

@@ -34,3 +34,34 @@ void vector_softmax(const struct compute *compute, float *y, const float *x, siz
     float sum = kernels->exp_sum(y, x, kernels->max(x, -INFINITY, count), count);
     kernels->scale(y, y, 1 / sum, NULL, count);
 }
+
+void vector_multiply(const struct compute *compute, float *y, const float *a, const float *b,
+                     size_t count)
+{
+    compute->isa->vectors->scale(y, a, 1, b, count);
+}
+
+void vector_exp(const struct compute *compute, float *y, const float *x, size_t count)
+{
+    compute->isa->vectors->map(UNARY_EXP, y, x, count);
+}
+
+void vector_sigmoid(const struct compute *compute, float *y, const float *x, size_t count)
+{
+    compute->isa->vectors->map(UNARY_SIGMOID, y, x, count);
+}
+
+void vector_silu(const struct compute *compute, float *y, const float *x, size_t count)
+{
+    compute->isa->vectors->map(UNARY_SILU, y, x, count);
+}
+
+void vector_tanh(const struct compute *compute, float *y, const float *x, size_t count)
+{
+    compute->isa->vectors->map(UNARY_TANH, y, x, count);
+}
+
+void vector_softplus(const struct compute *compute, float *y, const float *x, size_t count)
+{
+    compute->isa->vectors->map(UNARY_SOFTPLUS, y, x, count);
+}

@@ -79,14 +79,97 @@ static float exp_sum_avx2(float *y, const float *x, float shift, size_t count)
     return lanes_sum(lanes);
 }
 
+/* x / (1 + exp(-gate)) */
+INLINE __m256 gated(__m256 x, __m256 gate)
+{
+    __m256 e = exp_lanes(_mm256_xor_ps(gate, _mm256_set1_ps(-0.0F)));
+    return _mm256_div_ps(x, _mm256_add_ps(_mm256_set1_ps(1), e));
+}
+
+INLINE __m256 odd_series(const float *series, size_t n_terms, __m256 size)
+{
+    __m256 base = _mm256_max_ps(_mm256_set1_ps(SERIES_FLOOR), size);
+    __m256 square = _mm256_mul_ps(base, base), sum = _mm256_set1_ps(series[0]);
+    UNROLLED
+    for (size_t i = 1; i < n_terms; i++)
+        sum = _mm256_fmadd_ps(sum, square, _mm256_set1_ps(series[i]));
+    return _mm256_mul_ps(sum, size);
+}
+
+INLINE __m256 tanh_lanes(__m256 x)
+{
+    __m256 sign = _mm256_and_ps(x, _mm256_set1_ps(-0.0F)), size = _mm256_xor_ps(x, sign);
+    __m256 e = exp_lanes(_mm256_mul_ps(_mm256_set1_ps(-2), size)), one = _mm256_set1_ps(1);
+    __m256 large = _mm256_div_ps(_mm256_sub_ps(one, e), _mm256_add_ps(one, e));
+    __m256 is_small = _mm256_cmp_ps(size, _mm256_set1_ps(TANH_SERIES_END), _CMP_LT_OQ);
+    return _mm256_or_ps(
+        _mm256_blendv_ps(large, odd_series(tanh_series, TANH_TERMS, size), is_small), sign);
+}
+
+INLINE __m256 softplus_lanes(__m256 x)
+{
+    __m256 e = exp_lanes(_mm256_or_ps(x, _mm256_set1_ps(-0.0F)));
+    __m256 ratio = _mm256_div_ps(e, _mm256_add_ps(_mm256_set1_ps(2), e));
+    return _mm256_add_ps(_mm256_max_ps(_mm256_setzero_ps(), x),
+                         odd_series(log1p_series, LOG1P_TERMS, ratio));
+}
+
 static void silu_avx2(float *y, const float *gate, const float *up, size_t count)
 {
     for (size_t i = 0; i < count; i += LANES) {
         __m256 g = load_some(gate + i, count - i);
-        __m256 e = exp_lanes(_mm256_xor_ps(g, _mm256_set1_ps(-0.0F)));
-        __m256 silu = _mm256_div_ps(g, _mm256_add_ps(_mm256_set1_ps(1), e));
-        store_some(y + i, _mm256_mul_ps(silu, load_some(up + i, count - i)), count - i);
+        store_some(y + i, _mm256_mul_ps(gated(g, g), load_some(up + i, count - i)), count - i);
     }
+}
+
+static void silu_clamped_avx2(float *y, const float *gate, const float *up, float gate_limit,
+                              float up_limit, size_t count)
+{
+    for (size_t i = 0; i < count; i += LANES) {
+        __m256 g = _mm256_min_ps(_mm256_set1_ps(gate_limit), load_some(gate + i, count - i));
+        __m256 u = _mm256_min_ps(_mm256_set1_ps(up_limit), load_some(up + i, count - i));
+        u = _mm256_max_ps(_mm256_set1_ps(-up_limit), u);
+        store_some(y + i, _mm256_mul_ps(gated(g, g), u), count - i);
+    }
+}
+
+INLINE __m256 soft_cap(__m256 x, float limit)
+{
+    __m256 limits = _mm256_set1_ps(limit);
+    return _mm256_mul_ps(limits, tanh_lanes(_mm256_div_ps(x, limits)));
+}
+
+static void situ_avx2(float *y, const float *gate, const float *up, float gate_limit,
+                      float up_limit, size_t count)
+{
+    for (size_t i = 0; i < count; i += LANES) {
+        __m256 g = load_some(gate + i, count - i);
+        __m256 u = soft_cap(load_some(up + i, count - i), up_limit);
+        store_some(y + i, _mm256_mul_ps(gated(soft_cap(g, gate_limit), g), u), count - i);
+    }
+}
+
+INLINE __m256 unary_lanes(enum unary function, __m256 x)
+{
+    switch (function) {
+    case UNARY_SIGMOID:
+        return gated(_mm256_set1_ps(1), x);
+    case UNARY_SILU:
+        return gated(x, x);
+    case UNARY_TANH:
+        return tanh_lanes(x);
+    case UNARY_SOFTPLUS:
+        return softplus_lanes(x);
+    case UNARY_EXP:
+        break;
+    }
+    return exp_lanes(x);
+}
+
+static void map_avx2(enum unary function, float *y, const float *x, size_t count)
+{
+    for (size_t i = 0; i < count; i += LANES)
+        store_some(y + i, unary_lanes(function, load_some(x + i, count - i)), count - i);
 }
 
 INLINE __m256i to_fixed(__m128 terms)
@@ -145,6 +228,9 @@ const struct vector_kernels vector_kernels_avx2 = {
     .max = max_avx2,
     .exp_sum = exp_sum_avx2,
     .silu = silu_avx2,
+    .silu_clamped = silu_clamped_avx2,
+    .situ = situ_avx2,
+    .map = map_avx2,
     .add_fixed = add_fixed_avx2,
     .from_fixed = from_fixed_avx2,
 };

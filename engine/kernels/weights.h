@@ -8,6 +8,19 @@ enum weight_type {
     WEIGHT_F32,
     WEIGHT_F16,
     WEIGHT_BF16,
+    WEIGHT_MXFP4, /* E2M1 codes, the even column low, and an E8M0 scale for 32 columns of a row */
+    /* E4M3 codes, named for what shares a scale. */
+    WEIGHT_FP8_TILE32,  /* 32 x 32, E8M0 */
+    WEIGHT_FP8_TILE128, /* 128 x 128, F32 */
+    WEIGHT_FP8_TILE128_BF16,
+    WEIGHT_FP8_TILE128_E8M0,
+    WEIGHT_FP8_TENSOR, /* the whole matrix, F32 */
+    WEIGHT_FP8_TENSOR_BF16,
+    WEIGHT_FP8_ROW32, /* 1 x 32, E8M0 */
+    /* GGUF's blocks. */
+    WEIGHT_Q8_0,
+    WEIGHT_Q4_0,
+    WEIGHT_Q4_K,
     WEIGHT_TYPE_COUNT,
 };
 
@@ -31,10 +44,18 @@ enum input_form {
     INPUT_FORM_COUNT,
 };
 
+enum scale_type {
+    SCALE_NONE,
+    SCALE_F32,
+    SCALE_BF16,
+    SCALE_E8M0,
+};
+
 struct weight_format {
     const char *name;
     struct plane_format planes[PLANE_COUNT];
     enum input_form input; /* by default; --precise always means INPUT_F32 */
+    enum scale_type scale; /* of PLANE_SCALES */
 };
 
 const struct weight_format *weight_format(enum weight_type type);
@@ -60,3 +81,15 @@ struct matrix matrix_view(enum weight_type type, size_t rows, size_t cols, const
 /* A part of a matrix. It must start on a block boundary in every plane. */
 struct matrix matrix_window(const struct matrix *matrix, size_t row, size_t n_rows, size_t col,
                             size_t n_cols);
+
+static inline const uint8_t *matrix_row(const struct matrix *matrix, size_t row)
+{
+    return matrix->planes[PLANE_CODES] + row * matrix->strides[PLANE_CODES];
+}
+
+/* Whether rows of this length can be rounded to a type: Q8_0 and Q4_0 take multiples of 32, and
+ * Q4_K, which has less error than Q4_0 in as many bytes, multiples of 256. */
+bool weight_can_encode(enum weight_type type, size_t cols);
+/* Writes matrix_bytes(type, 1, cols) bytes, the same on every machine. A value that is not finite,
+ * or is above 2^24 in size, becomes zero. Any thread may call it. */
+void weight_encode_row(enum weight_type type, const float *values, size_t cols, void *out);

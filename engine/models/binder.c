@@ -177,6 +177,7 @@ static void place_fused(struct binder *binder, struct bank *bank, const char *pr
         !find_matrix(binder, name_of("%s%s", prefix, naming->down).text, bank->n_experts,
                      bank->hidden, bank->width, &down))
         return;
+    binder->failed = !layout_check_halves(&gate_up, bank->width, binder->err);
     bank->types[EXPERT_GATE] = bank->types[EXPERT_UP] = gate_up.type;
     bank->types[EXPERT_DOWN] = down.type;
     for (size_t expert = 0; places && expert < bank->n_experts; expert++) {

@@ -16,5 +16,7 @@ bool layout_exists(const struct checkpoint *checkpoint, const char *name);
  * one, may be stored in any shape of that size. */
 bool layout_find(const struct checkpoint *checkpoint, const char *name, size_t count, size_t rows,
                  size_t cols, struct stored_matrix *found, struct error *err);
+/* Checks that each matrix of a fused gate_up can be read as two of `half_rows` rows. */
+bool layout_check_halves(const struct stored_matrix *stored, size_t half_rows, struct error *err);
 /* The type that a config implies for its matrices, when there are no headers to look at. */
 enum weight_type layout_assumed_type(const char *config_dtype);

@@ -169,10 +169,10 @@ static bool measure_all(struct bench *bench)
         {"experts by slice", run_experts, WEIGHT_BF16, .width = SLICE},
         {"attention", run_attention, WEIGHT_F16, .width = CONTEXT},
     };
-    struct trial trials[1 + WEIGHT_TYPE_COUNT + COUNT_OF(swept) * COUNT_OF(batches)] = {
+    struct trial trials[1 + (WEIGHT_BF16 + 1) + COUNT_OF(swept) * COUNT_OF(batches)] = {
         {.run = run_stream}};
     size_t n_trials = 1;
-    for (int type = 0; type < WEIGHT_TYPE_COUNT; type++)
+    for (int type = 0; type < (WEIGHT_BF16 + 1); type++)
         trials[n_trials++] =
             (struct trial){"product", run_product, type, 1, .width = MAX_WIDTH / 2};
     for (size_t i = 0; i < COUNT_OF(swept) * COUNT_OF(batches); i++) {

@@ -32,7 +32,7 @@ static void trial_open(struct trial *trial, struct compute *scalar, int type, si
     for (int i = 0; i < EXPERT_MATRIX_COUNT; i++) {
         bool down = i == EXPERT_DOWN;
         trial->matrices[i] =
-            test_matrix_new((type + i) % WEIGHT_TYPE_COUNT, down ? hidden : n_channels,
+            test_matrix_new((type + i) % (WEIGHT_BF16 + 1), down ? hidden : n_channels,
                             down ? n_channels : hidden, 0);
         trial->whole.matrices[i] = trial->matrices[i].matrix;
     }
@@ -152,10 +152,10 @@ static void test_any_split_gives_the_same_sums(void **state)
         {9, 4500, 128, 48}, {1031, 140, 32, 25}, {40, 100, 12, 101}, {11, 2700, 1280, 28},
     };
     struct compute **computes = *state;
-    for (size_t i = 0; i < COUNT_OF(shapes) * WEIGHT_TYPE_COUNT; i++) {
-        size_t s = i / WEIGHT_TYPE_COUNT;
+    for (size_t i = 0; i < COUNT_OF(shapes) * (WEIGHT_BF16 + 1); i++) {
+        size_t s = i / (WEIGHT_BF16 + 1);
         struct trial trial;
-        trial_open(&trial, computes[0], (int)(i % WEIGHT_TYPE_COUNT), shapes[s].hidden,
+        trial_open(&trial, computes[0], (int)(i % (WEIGHT_BF16 + 1)), shapes[s].hidden,
                    shapes[s].n_channels, shapes[s].slice_width, shapes[s].n_tokens);
         check_against_doubles(&trial);
         for (struct compute **compute = computes + 1; *compute; compute++) {

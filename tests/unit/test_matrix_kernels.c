@@ -43,7 +43,7 @@ static void check_product(struct compute **computes, enum weight_type type, size
 
 static void test_products_agree_for_every_tail_and_batch(void **state)
 {
-    for (int type = 0; type < WEIGHT_TYPE_COUNT; type++)
+    for (int type = 0; type < (WEIGHT_BF16 + 1); type++)
         for (size_t cols = 1; cols <= 25; cols++)
             for (size_t n_vectors = 1; n_vectors <= 30; n_vectors++)
                 check_product(*state, type, 1 + random_below(10), cols, n_vectors, random_below(2));
@@ -51,7 +51,7 @@ static void test_products_agree_for_every_tail_and_batch(void **state)
 
 static void test_products_agree_across_cache_blocks(void **state)
 {
-    for (int type = 0; type < WEIGHT_TYPE_COUNT; type++) {
+    for (int type = 0; type < (WEIGHT_BF16 + 1); type++) {
         check_product(*state, type, 7, PANEL_COLS, BLOCK_VECTORS + 1, 0);
         check_product(*state, type, 19, PANEL_COLS + 1, BLOCK_VECTORS, 3);
         check_product(*state, type, 9, 2 * PANEL_COLS + 13, 2 * BLOCK_VECTORS + 5, 0);
@@ -93,23 +93,23 @@ static void test_products_in_one_pass_equal_separate_ones(void **state)
         N_VECTORS = 5,
         ROWS = 150
     };
-    struct test_matrix matrices[WEIGHT_TYPE_COUNT];
-    struct product products[WEIGHT_TYPE_COUNT];
-    float together[WEIGHT_TYPE_COUNT][N_VECTORS * ROWS], alone[N_VECTORS * ROWS];
+    struct test_matrix matrices[(WEIGHT_BF16 + 1)];
+    struct product products[(WEIGHT_BF16 + 1)];
+    float together[(WEIGHT_BF16 + 1)][N_VECTORS * ROWS], alone[N_VECTORS * ROWS];
     float *x = floats_new(N_VECTORS * COLS, 1);
-    for (int type = 0; type < WEIGHT_TYPE_COUNT; type++) {
+    for (int type = 0; type < (WEIGHT_BF16 + 1); type++) {
         matrices[type] = test_matrix_new(type, ROWS / (1 + type * type), COLS, 0);
         products[type] = (struct product){&matrices[type].matrix, together[type]};
     }
     for (struct compute **compute = *state; *compute; compute++) {
         memset(together, 0, sizeof together);
-        compute_products(*compute, products, WEIGHT_TYPE_COUNT, x, N_VECTORS, true);
-        for (int type = 0; type < WEIGHT_TYPE_COUNT; type++) {
+        compute_products(*compute, products, (WEIGHT_BF16 + 1), x, N_VECTORS, true);
+        for (int type = 0; type < (WEIGHT_BF16 + 1); type++) {
             multiply_one(*compute, products[type].weights, x, N_VECTORS, alone);
             assert_same_floats(together[type], alone, N_VECTORS * products[type].weights->rows);
         }
     }
-    for (int type = 0; type < WEIGHT_TYPE_COUNT; type++)
+    for (int type = 0; type < (WEIGHT_BF16 + 1); type++)
         test_matrix_free(&matrices[type]);
     floats_free(x, N_VECTORS * COLS);
 }
