@@ -15,6 +15,8 @@ Wire__Bank bank_to_wire(const struct bank *bank)
     wire.activation = bank->activation.kind;
     wire.gate_limit = bank->activation.gate_limit;
     wire.up_limit = bank->activation.up_limit;
+    wire.has_table_rows = bank->table_rows != 0;
+    wire.table_rows = bank->table_rows;
     return wire;
 }
 
@@ -26,6 +28,7 @@ bool bank_from_wire(const Wire__Bank *wire, struct bank *bank, struct error *err
         .width = wire->width,
         .types = {wire->gate_type, wire->up_type, wire->down_type},
         .activation = {wire->activation, wire->gate_limit, wire->up_limit},
+        .table_rows = wire->table_rows,
     };
     return bank_check(bank, err);
 }

@@ -29,7 +29,8 @@ static bool check_request(const struct shelf *shelf, const Wire__Compute *reques
                           struct error *err)
 {
     size_t n_rows = request->row_count, n_routes = 0;
-    bool ok = request->bank < shelf->n_banks && n_rows >= 1 && n_rows <= MAX_COMPUTE_ROWS &&
+    bool ok = request->bank < shelf->n_banks && !shelf->banks[request->bank].table_rows &&
+              n_rows >= 1 && n_rows <= MAX_COMPUTE_ROWS &&
               n_rows * shelf->banks[request->bank].hidden <= MAX_COMPUTE_VALUES &&
               request->n_slices == request->n_experts && request->n_counts == request->n_experts &&
               request->n_weights == request->n_rows;

@@ -239,11 +239,8 @@ bool loader_landed(const struct piece *piece)
 bool loader_accept(struct piece *piece, struct pool *pool, struct error *err)
 {
     const struct load *load = piece->load;
-    if (load->error == READ_ENDED_EARLY)
-        return error_set(err, ERROR_IO, "%s ends early: it was cut short while in use",
-                         load->error_path);
-    if (load->error)
-        return error_errno(err, load->error, "cannot read %s", load->error_path);
+    if (!read_check(load->error, load->error_path, err))
+        return false;
     piece->data = load->data;
     return !piece->shelf->kind->check || piece->shelf->kind->check(piece, pool, err);
 }

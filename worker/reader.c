@@ -34,3 +34,10 @@ bool read_account(struct read *read, int64_t result)
         read->error = READ_ENDED_EARLY;
     return whole_blocks == 0;
 }
+
+bool read_check(int error, const char *path, struct error *err)
+{
+    if (error == READ_ENDED_EARLY)
+        return error_set(err, ERROR_IO, "%s ends early: it was cut short while in use", path);
+    return !error || error_errno(err, error, "cannot read %s", path);
+}

@@ -31,6 +31,9 @@ struct reader {
     void (*free)(struct reader *reader); /* with no read in flight */
 };
 
+/* Turns a read's `error`, if it has one, into a message. */
+bool read_check(int error, const char *path, struct error *err);
+
 struct reader *reader_new(struct error *err);
 void reader_free(struct reader *reader);
 

@@ -2,6 +2,7 @@
 
 #include "engine/base/log.h"
 #include "worker/job.h"
+#include "worker/lookups.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -22,6 +23,7 @@ struct server {
     struct clerk *clerk;
     struct prefetch *prefetch;
     struct job job;
+    struct lookups *lookups;
     bool job_running; /* for the first of the queue */
     size_t n_queued;
     struct queued queue[MAX_QUEUED];
@@ -132,10 +134,12 @@ static bool on_ping(struct server *server, struct message **message, struct erro
 {
     (void)err;
     Wire__Pong pong = WIRE__PONG__INIT;
-    pong.owes_reply = clerk_owes(server->clerk, &(*message)->peer);
+    pong.owes_reply = clerk_owes(server->clerk, &(*message)->peer) ||
+                      lookups_owe(server->lookups, &(*message)->peer);
     for (size_t i = 0; i < server->n_queued; i++)
         pong.owes_reply |= peer_equal(&server->queue[i].message->peer, &(*message)->peer);
     pong.progress = server->n_turns_worked + clerk_progress(server->clerk) +
+                    lookups_progress(server->lookups) +
                     loader_counters(server->job.loader).bytes_read;
     Wire__Reply reply = REPLY_WITH(PONG, pong, &pong);
     send_reply(server, *message, &reply, NULL);
@@ -177,16 +181,23 @@ static bool on_hint(struct server *server, struct message **message, struct erro
 {
     const Wire__Hint *hint = request_of(*message)->hint;
     const struct shelf *shelf = catalog_find(server->catalog, hint->handle, err);
-    if (shelf && hint->bank < shelf->n_banks)
+    if (shelf && hint->bank < shelf->n_banks && !shelf->banks[hint->bank].table_rows)
         prefetch_hint(server->prefetch, shelf, hint->bank, hint->experts, hint->n_experts);
     return true;
 }
 
+static bool on_lookup(struct server *server, struct message **message, struct error *err)
+{
+    if (!lookups_submit(server->lookups, *message, err))
+        return false;
+    *message = NULL;
+    return true;
+}
+
 static bool (*const handlers[])(struct server *, struct message **, struct error *) = {
-    [WIRE__REQUEST__BODY_PING] = on_ping,
-    [WIRE__REQUEST__BODY_OPEN] = on_open,
-    [WIRE__REQUEST__BODY_COMPUTE] = on_compute,
-    [WIRE__REQUEST__BODY_HINT] = on_hint,
+    [WIRE__REQUEST__BODY_PING] = on_ping,       [WIRE__REQUEST__BODY_OPEN] = on_open,
+    [WIRE__REQUEST__BODY_COMPUTE] = on_compute, [WIRE__REQUEST__BODY_HINT] = on_hint,
+    [WIRE__REQUEST__BODY_LOOKUP] = on_lookup,
 };
 
 static bool handle(struct server *server, struct message **message, struct error *err)
@@ -228,21 +239,20 @@ static void close_changed_shelf(struct server *server, uint64_t handle)
 {
     if (server->job_running && request_of(server->queue[0].message)->compute->handle == handle)
         server->job_running = false;
+    lookups_pause(server->lookups);
     catalog_close(server->catalog, handle);
     begin_next_job(server);
 }
 
-static void answer_errands(struct server *server)
+static void answer_errand(struct server *server, struct errand *errand)
 {
-    for (struct errand *errand; (errand = clerk_collect(server->clerk));) {
-        if (errand->changed_spread_id)
-            close_changed_shelf(server, errand->changed_spread_id);
-        if (errand->ok)
-            send_reply(server, errand->message, &errand->reply, &errand->payload);
-        else
-            send_failure(server, errand->message, &errand->err);
-        errand_free(errand);
-    }
+    if (errand->changed_spread_id)
+        close_changed_shelf(server, errand->changed_spread_id);
+    if (errand->ok)
+        send_reply(server, errand->message, &errand->reply, &errand->payload);
+    else
+        send_failure(server, errand->message, &errand->err);
+    errand_free(errand);
 }
 
 static void save_hot_sets_if_due(struct server *server)
@@ -258,18 +268,24 @@ bool server_run(void *socket, int stop_fd, struct catalog *catalog, struct clerk
 {
     struct loader *loader = catalog->prefetch->loader;
     struct server server = {socket, catalog, clerk, catalog->prefetch, {loader, compute}};
+    server.lookups = lookups_new(catalog, err);
+    if (!server.lookups)
+        return false;
     zmq_pollitem_t events[] = {
         {.fd = stop_fd, .events = ZMQ_POLLIN},
         {.socket = socket, .events = ZMQ_POLLIN},
         {.fd = clerk_ready_fd(clerk), .events = ZMQ_POLLIN},
+        {.fd = lookups_ready_fd(server.lookups), .events = ZMQ_POLLIN},
         {.fd = loader_ready_fd(loader), .events = ZMQ_POLLIN},
     };
     bool ok = true;
     while (ok && !events[0].revents) {
         if (events[1].revents)
             receive_requests(&server);
-        if (events[2].revents)
-            answer_errands(&server);
+        for (struct errand *errand; events[2].revents && (errand = clerk_collect(clerk));)
+            answer_errand(&server, errand);
+        for (struct errand *errand; (errand = lookups_advance(server.lookups));)
+            answer_errand(&server, errand);
         bool busy = take_turn(&server);
         save_hot_sets_if_due(&server);
         if (!busy)
@@ -281,6 +297,7 @@ bool server_run(void *socket, int stop_fd, struct catalog *catalog, struct clerk
         catalog_save_hot_sets(catalog);
     while (server.n_queued > 0)
         dequeue(&server);
+    lookups_free(server.lookups);
     job_free(&server.job);
     buffer_free(&server.payload);
     return ok;

@@ -27,6 +27,13 @@ struct span {
     size_t at, size, needed;
 };
 
+/* The reads that get one row of a table, and where its planes then start in the data. */
+struct row_place {
+    size_t n_spans;
+    struct span spans[PLANE_COUNT];
+    size_t starts[PLANE_COUNT];
+};
+
 struct shelf_kind {
     /* Returns the number of spans. */
     size_t (*locate)(const struct piece *piece, struct span spans[PIECE_MAX_SPANS]);
@@ -35,6 +42,10 @@ struct shelf_kind {
     /* Sets the matrices of runs that cover `slices` of the data, and returns their number. */
     size_t (*view)(const struct piece *piece, uint64_t slices,
                    struct expert_run runs[BANK_MAX_SLICES]);
+    /* The same for a row, counted in a table's stripe. */
+    void (*locate_row)(const struct piece *piece, size_t row, struct row_place *place);
+    bool (*check_row)(const struct piece *piece, size_t row, const uint8_t *data,
+                      struct error *err);
 };
 
 struct shelf {

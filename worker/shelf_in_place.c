@@ -85,7 +85,28 @@ static size_t view(const struct piece *piece, uint64_t slices,
     return n_runs;
 }
 
-static const struct shelf_kind in_place = {.locate = locate, .view = view};
+static void locate_row(const struct piece *piece, size_t row, struct row_place *place)
+{
+    const struct shelf *shelf = piece->shelf;
+    const struct expert_place *stripe =
+        (struct expert_place *)shelf->layout + (piece - shelf->pieces);
+    *place = (struct row_place){0};
+    for (size_t plane = 0, at = 0; plane < PLANE_COUNT; plane++) {
+        size_t size = bank_plane_bytes(&shelf->banks[piece->bank], EXPERT_GATE, (int)plane, 1);
+        if (size == 0)
+            return;
+        const struct extent *extent = &stripe->planes[EXPERT_GATE][plane];
+        uint64_t offset = extent->offset + row * size, skipped = offset % DRIVE_ALIGNMENT;
+        place->spans[place->n_spans++] =
+            (struct span){&shelf->files[extent->file], offset - skipped, at,
+                          round_up(skipped + size, DRIVE_ALIGNMENT), skipped + size};
+        place->starts[plane] = at + skipped;
+        at += place->spans[plane].size;
+    }
+}
+
+static const struct shelf_kind in_place = {
+    .locate = locate, .view = view, .locate_row = locate_row};
 
 /* The same for all experts of a bank, wherever they lie, so that they can reuse each other's
  * memory. */
@@ -142,8 +163,9 @@ struct shelf *shelf_open_in_place(const char *folder, struct error *err)
 {
     struct source *source = source_open_folder(folder, err);
     struct model *model = source ? model_open(source, &(struct model_request){0}, err) : NULL;
-    struct shelf *shelf =
-        model ? shelf_new(folder, model->banks, model->n_banks, 1, source->n_files, err) : NULL;
+    struct shelf *shelf = model ? shelf_new(folder, model->banks, model->n_banks + model->n_tables,
+                                            1, source->n_files, err)
+                                : NULL;
     if (shelf && !stock(shelf, model, err)) {
         shelf_close(shelf);
         shelf = NULL;

@@ -18,6 +18,7 @@ struct member {
 struct dispatch {
     struct links *links;
     const struct step *step;
+    size_t n_stored; /* banks and tables */
     size_t first_expert[MODEL_MAX_BANKS + 1];
     struct member members[MAX_WORKERS];
     struct worker_stats stats[MAX_WORKERS];
@@ -40,6 +41,9 @@ static bool allocate(struct dispatch *dispatch, struct error *err)
     for (size_t bank = 0; bank < model->n_banks; bank++) {
         n_experts = max_size(n_experts, model->banks[bank].n_experts);
         hidden = max_size(hidden, model->banks[bank].hidden);
+    }
+    dispatch->n_stored = model->n_banks + model->n_tables;
+    for (size_t bank = 0; bank < dispatch->n_stored; bank++) {
         dispatch->first_expert[bank + 1] =
             dispatch->first_expert[bank] + model->banks[bank].n_experts;
     }
@@ -47,7 +51,7 @@ static bool allocate(struct dispatch *dispatch, struct error *err)
     for (size_t i = 0; i < dispatch->links->count; i++) {
         struct member *member = &dispatch->members[i];
         member->serves =
-            arena_alloc(arena, dispatch->first_expert[model->n_banks], sizeof(uint64_t));
+            arena_alloc(arena, dispatch->first_expert[dispatch->n_stored], sizeof(uint64_t));
         member->rows = arena_alloc(arena, step->max_rows, sizeof(uint32_t));
     }
     size_t row_bytes = 0;
@@ -85,7 +89,7 @@ static bool shake_hands(struct dispatch *dispatch, const struct model_identity *
         if (!links_ask(links, open.seat, &request, NULL, 0, err))
             return false;
     }
-    size_t size = dispatch->first_expert[dispatch->step->model->n_banks] * sizeof(uint64_t);
+    size_t size = dispatch->first_expert[dispatch->n_stored] * sizeof(uint64_t);
     while (links_are_awaited(links)) {
         size_t worker;
         struct message *message = links_await(links, WIRE__REPLY__BODY_OPENED, &worker, err);
@@ -108,7 +112,7 @@ static bool assign_slices(struct dispatch *dispatch, const char *name, struct er
 {
     const struct model *model = dispatch->step->model;
     size_t n_workers = dispatch->links->count;
-    for (size_t bank = 0; bank < model->n_banks; bank++) {
+    for (size_t bank = 0; bank < dispatch->n_stored; bank++) {
         for (size_t expert = 0; expert < model->banks[bank].n_experts; expert++) {
             uint64_t missing = bank_all_slices(&model->banks[bank]);
             for (size_t turn = 0; turn < n_workers; turn++) {
@@ -156,6 +160,19 @@ void dispatch_close(struct dispatch *dispatch)
 struct worker_stats *dispatch_stats(struct dispatch *dispatch)
 {
     return dispatch->stats;
+}
+
+uint64_t dispatch_handle(const struct dispatch *dispatch, size_t worker)
+{
+    return dispatch->members[worker].handle;
+}
+
+size_t dispatch_owner(const struct dispatch *dispatch, size_t bank, size_t expert, size_t slice)
+{
+    size_t worker = 0;
+    while (!(dispatch->members[worker].serves[dispatch->first_expert[bank] + expert] >> slice & 1))
+        worker++;
+    return worker;
 }
 
 static void sort_by_expert(struct dispatch *dispatch, const struct routed *routed, size_t n_experts)

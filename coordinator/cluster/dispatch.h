@@ -29,6 +29,9 @@ struct dispatch *dispatch_open(struct links *links, const struct model_identity 
 void dispatch_close(struct dispatch *dispatch);
 /* One for each link. */
 struct worker_stats *dispatch_stats(struct dispatch *dispatch);
+/* What a worker calls the model, and the worker to ask for a slice. */
+uint64_t dispatch_handle(const struct dispatch *dispatch, size_t worker);
+size_t dispatch_owner(const struct dispatch *dispatch, size_t bank, size_t expert, size_t slice);
 
 bool dispatch_submit(struct dispatch *dispatch, const struct routed *routed, struct error *err);
 /* Tells the workers the first `n_routes` of each row, so that they can start to read. */

@@ -2,7 +2,8 @@
 
 static bool place(struct site *site, const struct model *model, struct error *err)
 {
-    return placement_choose(&site->placement, model->banks, model->n_banks, model->top_k, err);
+    return placement_choose(&site->placement, model->banks, model->n_banks + model->n_tables,
+                            model->top_k, err);
 }
 
 static struct speeds speeds_on(const struct site *site, const struct workload *workload)

@@ -1,5 +1,6 @@
 #include "coordinator/scheduler/runner.h"
 
+#include "coordinator/cluster/table_client.h"
 #include "coordinator/scheduler/budget.h"
 #include "engine/base/log.h"
 #include "engine/base/memory.h"
@@ -110,6 +111,12 @@ static bool start(struct runner *runner, const char *folder, const char *name,
         return false;
     runner->links = runner->crew.links;
     runner->dispatch = dispatch_open(runner->links, &identity, runner->step, err);
+    if (runner->dispatch && runner->model->n_tables > 0) {
+        runner->step->tables =
+            table_client_open(runner->links, runner->dispatch, runner->step, err);
+        if (!runner->step->tables)
+            return false;
+    }
     if (runner->dispatch)
         runner->trunk = trunk_load(runner->model, runner->compute, budget.trunk_bytes, err);
     const struct family *family = runner->model->family;
@@ -141,6 +148,8 @@ void runner_close(struct runner *runner)
 {
     if (!runner)
         return;
+    if (runner->step)
+        table_client_close(runner->step->tables);
     dispatch_close(runner->dispatch);
     crew_close(&runner->crew);
     step_free(runner->step);

@@ -8,6 +8,7 @@
 struct batched_expert {
     uint32_t expert;
     struct extent first;
+    bool is_hole;
     struct matrix matrices[EXPERT_MATRIX_COUNT];
 };
 
@@ -28,6 +29,33 @@ static int compare_experts(const void *a, const void *b)
                           &((const struct batched_expert *)b)->first);
 }
 
+static bool expert_is_hole(const struct model *model, size_t bank_id, size_t expert)
+{
+    const struct bank *bank = &model->banks[bank_id];
+    for (int which = 0; which < EXPERT_MATRIX_COUNT; which++) {
+        for (int plane = 0; plane < PLANE_COUNT; plane++) {
+            struct extent extent = model->places[bank_id][expert].planes[which][plane];
+            size_t size = bank_plane_bytes(bank, which, plane, bank_stored_channels(bank, expert));
+            if (size > 0 && !source_is_hole(model->source, extent.file, extent.offset, size))
+                return false;
+        }
+    }
+    return true;
+}
+
+double experts_density(const struct model *model)
+{
+    double total = 1, written = 1;
+    for (size_t id = 0; id < model->n_banks + model->n_tables; id++) {
+        double bytes = (double)bank_expert_bytes(&model->banks[id]);
+        for (size_t expert = 0; expert < model->banks[id].n_experts; expert++) {
+            total += bytes;
+            written += expert_is_hole(model, id, expert) ? 0 : bytes;
+        }
+    }
+    return written / total;
+}
+
 static void list_parts(struct expert_reader *reader, size_t bank_id, struct batched_expert *expert)
 {
     const struct bank *bank = &reader->model->banks[bank_id];
@@ -35,9 +63,10 @@ static void list_parts(struct expert_reader *reader, size_t bank_id, struct batc
     for (int which = 0; which < EXPERT_MATRIX_COUNT; which++) {
         expert->matrices[which] = bank_matrix(bank, which, bank->width);
         for (int plane = 0; plane < PLANE_COUNT; plane++) {
-            const struct part part = {place->planes[which][plane],
-                                      bank_plane_bytes(bank, which, plane, bank->width),
-                                      &expert->matrices[which].planes[plane]};
+            const struct part part = {
+                place->planes[which][plane],
+                bank_plane_bytes(bank, which, plane, bank_stored_channels(bank, expert->expert)),
+                &expert->matrices[which].planes[plane]};
             if (part.size > 0)
                 buffer_append(&reader->parts, &part, sizeof part);
         }
@@ -49,15 +78,19 @@ static bool read_batch(struct expert_reader *reader, size_t bank_id, struct batc
 {
     buffer_truncate(&reader->parts, 0);
     buffer_truncate(&reader->batch, 0);
-    for (size_t i = 0; i < count; i++)
-        list_parts(reader, bank_id, &experts[i]);
+    for (size_t i = 0; i < count; i++) {
+        experts[i].is_hole = expert_is_hole(reader->model, bank_id, experts[i].expert);
+        if (!experts[i].is_hole)
+            list_parts(reader, bank_id, &experts[i]);
+    }
     uint8_t *out =
         buffer_extend(&reader->batch, count * bank_expert_bytes(&reader->model->banks[bank_id]));
     if (!out || reader->parts.failed)
         return error_no_memory(err, "reading experts");
     struct part *parts = (struct part *)reader->parts.data;
     size_t n_parts = reader->parts.size / sizeof *parts;
-    qsort(parts, n_parts, sizeof *parts, compare_parts);
+    if (n_parts > 0)
+        qsort(parts, n_parts, sizeof *parts, compare_parts);
     struct source *source = reader->model->source;
     for (size_t i = 0; i < n_parts;) {
         struct extent start = parts[i].extent;
@@ -84,10 +117,16 @@ static bool cut_expert(struct expert_reader *reader, size_t bank_id,
         return error_no_memory(err, "slices");
     for (records->slices = slices; slices;) {
         size_t slice = slices_pop(&slices), size = slice_record_bytes(bank, slice);
-        slice_cut(bank, expert->matrices, slice, record);
-        records->data[slice] = bytes_are_zero(record, size) ? NULL : record;
-        records->checksums[slice] =
-            slice_checksum(slice_record_hash(record, size), bank_id, expert->expert, slice);
+        if (!expert->is_hole)
+            slice_cut(bank, expert->matrices, expert->expert, slice, record);
+        bool is_zero = expert->is_hole || bytes_are_zero(record, size);
+        if (is_zero && reader->zero_size != size) {
+            reader->zero_size = size;
+            reader->zero_hash = slice_record_hash(memset(record, 0, size), size);
+        }
+        uint64_t hash = is_zero ? reader->zero_hash : slice_record_hash(record, size);
+        records->data[slice] = is_zero ? NULL : record;
+        records->checksums[slice] = slice_checksum(hash, bank_id, expert->expert, slice);
         record += size;
     }
     return true;

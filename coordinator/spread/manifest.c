@@ -46,6 +46,7 @@ static bool read_bank(const struct json *entry, struct bank *bank, struct error 
     *bank = (struct bank){
         .n_experts = read_u32(json_get(entry, "experts")),
         .hidden = read_u32(json_get(entry, "hidden")),
+        .table_rows = (uint64_t)json_int(json_get(entry, "table_rows"), 0),
         .width = read_u32(json_get(entry, "width")),
         .activation = {read_u32(json_get(entry, "activation")),
                        (float)json_number(json_at(limits, 0), 0),
@@ -169,10 +170,10 @@ bool manifest_save(const struct manifest *manifest, struct error *err)
         buffer_printf(
             &out,
             "%s\n    {\"experts\": %u, \"hidden\": %u, \"width\": %u, \"types\": [%u, %u, "
-            "%u], \"activation\": %u, \"limits\": [%.9g, %.9g]}",
+            "%u], \"activation\": %u, \"limits\": [%.9g, %.9g], \"table_rows\": %" PRIu64 "}",
             i ? "," : "", bank->n_experts, bank->hidden, bank->width, bank->types[0],
             bank->types[1], bank->types[2], bank->activation.kind, bank->activation.gate_limit,
-            bank->activation.up_limit);
+            bank->activation.up_limit, bank->table_rows);
     }
     buffer_append_text(&out, "\n  ]\n}\n");
     struct path path;

@@ -25,7 +25,8 @@ struct recipe {
 struct chooser {
     struct placement *placement;
     const struct bank *banks;
-    size_t n_banks, top_k;
+    size_t n_banks, n_layers; /* with the tables, and without */
+    size_t top_k;
     uint64_t total_bytes;
     size_t ranks[MAX_TARGETS];  /* 0 for the fastest target */
     double speeds[MAX_TARGETS]; /* by rank */
@@ -112,7 +113,7 @@ static void consider(struct chooser *chooser, struct search *search, struct reci
 {
     follow(chooser, recipe);
     double time_s =
-        layer_mean_s(chooser->placement, chooser->banks, chooser->n_banks, chooser->top_k);
+        layer_mean_s(chooser->placement, chooser->banks, chooser->n_layers, chooser->top_k);
     if (time_s * CLEAR_GAIN < search->best_s)
         *search = (struct search){recipe, time_s};
 }
@@ -123,10 +124,10 @@ static double ideal_s(const struct chooser *chooser, size_t n_used)
     double speed = 0, bytes = 0;
     for (size_t rank = 0; rank < n_used; rank++)
         speed += chooser->speeds[rank];
-    for (size_t i = 0; i < chooser->n_banks; i++)
+    for (size_t i = 0; i < chooser->n_layers; i++)
         bytes += (double)(min_size(chooser->top_k, chooser->banks[i].n_experts) *
                           bank_expert_bytes(&chooser->banks[i]));
-    return bytes / (double)chooser->n_banks / speed;
+    return bytes / (double)chooser->n_layers / speed;
 }
 
 /* Tries the most even recipes first, since a later one must be clearly faster to win. */
@@ -201,9 +202,9 @@ static bool rank_targets(struct chooser *chooser, struct error *err)
 bool placement_choose(struct placement *placement, const struct bank *banks, size_t n_banks,
                       size_t top_k, struct error *err)
 {
-    if (placement->n_targets == 0 || n_banks == 0)
+    if (placement->n_targets == 0 || banks_of_experts(banks, n_banks) == 0)
         return error_set(err, ERROR_INVALID, "a placement needs a drive and a layer of experts");
-    struct chooser chooser = {placement, banks, n_banks, top_k};
+    struct chooser chooser = {placement, banks, n_banks, banks_of_experts(banks, n_banks), top_k};
     if (!rank_targets(&chooser, err))
         return false;
     for (size_t i = 0; i < n_banks; i++)

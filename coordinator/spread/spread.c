@@ -1,5 +1,6 @@
 #include "coordinator/spread/spread.h"
 
+#include "coordinator/spread/expert_reader.h"
 #include "coordinator/spread/transfer.h"
 #include "coordinator/spread/trunk_copy.h"
 #include "engine/base/hash.h"
@@ -76,7 +77,7 @@ static bool adopt_checkpoint(struct spread *spread, const char *origin, struct e
                          manifest->name, manifest->source.text, manifest->fingerprint, origin,
                          fingerprint, manifest->name);
     manifest->fingerprint = fingerprint;
-    manifest->n_banks = model->n_banks;
+    manifest->n_banks = model->n_banks + model->n_tables;
     memcpy(manifest->banks, model->banks, sizeof manifest->banks);
     struct path absolute;
     if (!realpath(origin, absolute.text) && !path_format(&absolute, err, "%s", origin))
@@ -205,20 +206,33 @@ static bool recall_placement(struct spread *spread)
     return fabs(total - 1) < 1e-9;
 }
 
+/* Holes in the checkpoint stay holes in the stores, so a drive's room goes further. */
+static bool list_targets(struct spread *spread, uint64_t trunk_bytes, double density,
+                         struct error *err)
+{
+    const struct manifest *manifest = spread->manifest;
+    struct placement *placement = &spread->placement;
+    if (!survey_targets(&spread->survey, manifest->n_staying, manifest->spread_id,
+                        device_id(manifest->folder.text), trunk_bytes, placement, err))
+        return false;
+    for (size_t i = 0; density < 1 && i < placement->n_targets; i++)
+        placement->targets[i].room_bytes =
+            (uint64_t)fmin((double)placement->targets[i].room_bytes / density, 0x1p55);
+    return true;
+}
+
 static bool place(struct spread *spread, uint64_t trunk_bytes, struct error *err)
 {
     struct manifest *manifest = spread->manifest;
     struct placement *placement = &spread->placement;
-    uint64_t device = device_id(manifest->folder.text);
-    size_t n_workers = manifest->n_staying;
-    if (!survey_targets(&spread->survey, n_workers, manifest->spread_id, device, trunk_bytes,
-                        placement, err))
+    double density = spread->has_experts ? experts_density(spread->model) : 1;
+    if (!list_targets(spread, trunk_bytes, density, err))
         return false;
     if (recall_placement(spread))
         return true;
-    if (!survey_measure(&spread->survey, spread->crew.links, n_workers, spread->model, err) ||
-        !survey_targets(&spread->survey, n_workers, manifest->spread_id, device, trunk_bytes,
-                        placement, err) ||
+    if (!survey_measure(&spread->survey, spread->crew.links, manifest->n_staying, spread->model,
+                        err) ||
+        !list_targets(spread, trunk_bytes, density, err) ||
         !placement_choose(placement, manifest->banks, manifest->n_banks, spread->model->top_k, err))
         return false;
     manifest->n_shares = placement->n_targets;

@@ -88,9 +88,17 @@ static uint64_t resume_offset(const char *path)
 
 uint64_t trunk_copy_bytes_left(const struct model *model, const char *folder)
 {
-    uint64_t bytes = model_trunk_bytes(model, TRUNK_MATRIX) +
-                     model_trunk_bytes(model, TRUNK_LOOKUP) +
-                     model_trunk_bytes(model, TRUNK_VECTOR);
+    uint64_t bytes = 0;
+    for (size_t i = 0; i < model->n_entries; i++) {
+        for (int plane = 0; plane < PLANE_COUNT && model->entries[i].tensors[plane]; plane++) {
+            const struct tensor *tensor = model->entries[i].tensors[plane];
+            for (uint64_t at = 0; at < tensor->size; at += BLOCK_BYTES) {
+                size_t size = min_size(BLOCK_BYTES, tensor->size - at);
+                if (!source_is_hole(model->source, tensor->file, tensor->offset + at, size))
+                    bytes += size;
+            }
+        }
+    }
     struct path path;
     struct error ignored;
     if (path_format(&path, &ignored, "%s/" PARTIAL_FILE, folder))
@@ -99,10 +107,11 @@ uint64_t trunk_copy_bytes_left(const struct model *model, const char *folder)
 }
 
 /* Runs of zeros are left as holes. */
-static bool write_block(struct copy *copy, uint64_t offset, size_t size, struct error *err)
+static bool write_block(struct copy *copy, uint64_t offset, size_t size, bool is_hole,
+                        struct error *err)
 {
     const char *path = copy->path.text;
-    for (size_t at = 0; at < size; at += HOLE_BYTES) {
+    for (size_t at = 0; !is_hole && at < size; at += HOLE_BYTES) {
         size_t step = min_size(HOLE_BYTES, size - at);
         if (!bytes_are_zero(copy->block + at, step) &&
             !file_write_at(copy->fd, path, offset + at, copy->block + at, step, err))
@@ -129,9 +138,11 @@ static bool copy_tensors(struct copy *copy, uint64_t done, struct error *err)
         while (done < start + tensors[i]->size) {
             size_t size =
                 min_size(start + tensors[i]->size - done, BLOCK_BYTES - done % BLOCK_BYTES);
-            if (!checkpoint_read(copy->model->checkpoint, tensors[i], done - start, copy->block,
-                                 size, err) ||
-                !write_block(copy, done, size, err))
+            bool is_hole = source_is_hole(copy->model->source, tensors[i]->file,
+                                          tensors[i]->offset + done - start, size);
+            if ((!is_hole && !checkpoint_read(copy->model->checkpoint, tensors[i], done - start,
+                                              copy->block, size, err)) ||
+                !write_block(copy, done, size, is_hole, err))
                 return false;
             done += size;
         }
@@ -207,12 +218,17 @@ bool trunk_checksum(const char *folder, uint64_t *checksum, struct error *err)
         path_format(&path, err, "%s/" TRUNK_FILE, folder) ? file_open(path.text, &size, err) : -1;
     if (fd < 0)
         return false;
-    uint8_t *block = malloc(MIB);
+    uint8_t *block = calloc(1, MIB);
     bool ok = block || error_no_memory(err, "checking the trunk");
+    uint64_t zero_hash = ok ? hash_bytes(0, block, MIB) : 0;
     for (uint64_t at = 0; ok && at < size; at += MIB) {
-        ok = file_read_at(fd, path.text, at, block, min_size(MIB, size - at), err);
-        if (ok)
-            hash = hash_bytes(hash, block, min_size(MIB, size - at));
+        size_t step = min_size(MIB, size - at);
+        uint64_t block_hash = zero_hash;
+        if (!file_is_hole(fd, at, MIB)) {
+            ok = file_read_at(fd, path.text, at, block, step, err);
+            block_hash = hash_bytes(0, block, step);
+        }
+        hash = hash_bytes(hash, &block_hash, sizeof block_hash);
     }
     free(block);
     close(fd);

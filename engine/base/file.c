@@ -145,6 +145,15 @@ bool file_write_at(int fd, const char *path, uint64_t offset, const void *bytes,
     return true;
 }
 
+bool file_is_hole(int fd, uint64_t offset, uint64_t size)
+{
+    off_t data = lseek(fd, (off_t)offset, SEEK_DATA);
+    /* ENXIO means that no data follows, which is also so past the end of a file that was cut. */
+    if (data < 0 && errno == ENXIO)
+        data = lseek(fd, 0, SEEK_END);
+    return data >= 0 && (uint64_t)data >= offset + size;
+}
+
 static bool refuse_size(const char *name, size_t limit, struct error *err)
 {
     return error_set(err, ERROR_INVALID, "%s is larger than the limit of %s", name,

@@ -32,6 +32,8 @@ bool file_read_at(int fd, const char *path, uint64_t offset, void *bytes, size_t
                   struct error *err);
 bool file_write_at(int fd, const char *path, uint64_t offset, const void *bytes, size_t size,
                    struct error *err);
+/* Whether a range was never written, so that it reads as zeros and takes no room. */
+bool file_is_hole(int fd, uint64_t offset, uint64_t size);
 /* Appends all that is left in a file or pipe to `out`, refusing more than `limit` bytes. */
 bool file_read_stream(int fd, const char *name, size_t limit, struct buffer *out,
                       struct error *err);

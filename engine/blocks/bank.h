@@ -1,5 +1,10 @@
 /* A bank is a set of like-shaped experts, usually one layer's. It is all that a worker knows of a
- * model: shapes, weight types and an activation. */
+ * model: shapes, weight types and an activation.
+ *
+ * A table that is too large for the coordinator, and is read only by row, is kept as a bank too, so
+ * that it is dealt, checked and moved like one. Its "experts" are stripes of `width` rows with only
+ * a gate matrix, and its slices are runs of a stripe's rows. The last stripe is padded with zeros.
+ */
 #pragma once
 
 #include "engine/blocks/expert.h"
@@ -7,7 +12,9 @@
 #define BANK_MAX_SLICES 64 /* so that a set of an expert's slices is one uint64_t */
 #define BANK_MAX_EXPERTS 16384
 #define BANK_MAX_HIDDEN 65536
-#define MODEL_MAX_BANKS 1024
+#define MODEL_MAX_BANKS 1024 /* tables included */
+#define MODEL_MAX_TABLES 16
+#define TABLE_MAX_ROW_BYTES (16 * KIB)
 
 struct bank {
     uint32_t n_experts;
@@ -15,7 +22,20 @@ struct bank {
     uint32_t width;  /* its channels */
     enum weight_type types[EXPERT_MATRIX_COUNT];
     struct activation activation;
+    uint64_t table_rows; /* 0 unless it is a table */
 };
+
+/* Check the result with bank_check. */
+struct bank table_bank(enum weight_type type, uint64_t n_rows, uint32_t cols);
+/* A row's codes and scales. */
+size_t table_row_bytes(const struct bank *table);
+/* In a store, rows lie in blocks that end in a checksum, so that one read gets and checks a row. */
+size_t table_block_bytes(const struct bank *table);
+size_t table_block_rows(const struct bank *table);
+/* The channels that an expert has in the checkpoint: `width`, but for a table's last stripe. */
+size_t bank_stored_channels(const struct bank *bank, size_t expert);
+/* How many of a list's first banks hold experts. Tables come after those. */
+size_t banks_of_experts(const struct bank *banks, size_t count);
 
 /* Checks the limits above, and that the types and the activation are known. */
 bool bank_check(const struct bank *bank, struct error *err);

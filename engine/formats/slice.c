@@ -9,6 +9,8 @@
 size_t slice_record_bytes(const struct bank *bank, size_t slice)
 {
     size_t bytes = 0, channels = bank_slice_channels(bank, slice);
+    if (bank->table_rows)
+        return divide_up(channels, table_block_rows(bank)) * table_block_bytes(bank);
     for (int which = 0; which < EXPERT_MATRIX_COUNT; which++)
         for (int plane = 0; plane < PLANE_COUNT; plane++)
             bytes += round_up(bank_plane_bytes(bank, which, plane, channels), PLANE_ALIGNMENT);
@@ -22,9 +24,44 @@ size_t slice_records_bytes(const struct bank *bank, uint64_t slices)
            has_last * slice_record_bytes(bank, last);
 }
 
-void slice_cut(const struct bank *bank, const struct matrix whole[EXPERT_MATRIX_COUNT],
-               size_t slice, uint8_t *record)
+static uint64_t block_checksum(const struct bank *table, uint64_t first_row, const uint8_t *block)
 {
+    size_t size = table_block_bytes(table) - sizeof(uint64_t);
+    return bytes_are_zero(block, size) ? 0 : hash_bytes(first_row, block, size);
+}
+
+bool table_block_is_sound(const struct bank *table, uint64_t first_row, const uint8_t *block)
+{
+    uint64_t checksum = block_checksum(table, first_row, block);
+    return memcmp(block + table_block_bytes(table) - sizeof checksum, &checksum, sizeof checksum) ==
+           0;
+}
+
+static void cut_table(const struct bank *table, const struct matrix *stripe, size_t stripe_id,
+                      size_t slice, uint8_t *record)
+{
+    size_t first = slice * bank_slice_width(table), block_rows = table_block_rows(table);
+    size_t end = min_size(first + bank_slice_width(table), bank_stored_channels(table, stripe_id));
+    memset(record, 0, slice_record_bytes(table, slice));
+    for (uint8_t *block = record; first < end; first += block_rows) {
+        uint8_t *out = block;
+        for (size_t row = first; row < min_size(first + block_rows, end); row++)
+            for (int plane = 0; plane < PLANE_COUNT && stripe->strides[plane]; plane++)
+                out = mempcpy(out, stripe->planes[plane] + row * stripe->strides[plane],
+                              stripe->strides[plane]);
+        uint64_t checksum = block_checksum(table, stripe_id * table->width + first, block);
+        block += table_block_bytes(table);
+        memcpy(block - sizeof checksum, &checksum, sizeof checksum);
+    }
+}
+
+void slice_cut(const struct bank *bank, const struct matrix whole[EXPERT_MATRIX_COUNT],
+               size_t expert, size_t slice, uint8_t *record)
+{
+    if (bank->table_rows) {
+        cut_table(bank, &whole[EXPERT_GATE], expert, slice, record);
+        return;
+    }
     uint8_t *out = record;
     for (int which = 0; which < EXPERT_MATRIX_COUNT; which++) {
         struct matrix part = bank_window(bank, which, &whole[which], slice, 1);

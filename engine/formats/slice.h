@@ -1,6 +1,9 @@
 /* A slice as workers store it: its rows of gate, its rows of up and its columns of down, each as
  * codes and then scales. The bytes are the checkpoint's own, only reordered. Each plane starts on
- * a multiple of 64 bytes, and zeros pad the record to whole blocks of a drive. */
+ * a multiple of 64 bytes, and zeros pad the record to whole blocks of a drive.
+ *
+ * A table's slice is blocks of rows, each row its codes and then its scales. A block ends in a
+ * checksum of its own, which is 0 if the block is all zeros. */
 #pragma once
 
 #include "engine/blocks/bank.h"
@@ -13,7 +16,7 @@ size_t slice_records_bytes(const struct bank *bank, uint64_t slices);
 
 /* Writes a record from the gate, up and down matrices of the whole expert. */
 void slice_cut(const struct bank *bank, const struct matrix whole[EXPERT_MATRIX_COUNT],
-               size_t slice, uint8_t *record);
+               size_t expert, size_t slice, uint8_t *record);
 void slice_view(const struct bank *bank, size_t slice, const uint8_t *record,
                 struct matrix matrices[EXPERT_MATRIX_COUNT]);
 
@@ -21,3 +24,6 @@ void slice_view(const struct bank *bank, size_t slice, const uint8_t *record,
  * never 0. `record_hash` is slice_record_hash of the record. */
 uint64_t slice_record_hash(const uint8_t *record, size_t size);
 uint64_t slice_checksum(uint64_t record_hash, size_t bank_id, size_t expert, size_t slice);
+
+/* `first_row` is the block's first, counted in the whole table. */
+bool table_block_is_sound(const struct bank *table, uint64_t first_row, const uint8_t *block);

@@ -16,6 +16,7 @@ struct folder_source {
     struct source source;
     struct arena arena;
     const struct source_file *open_file; /* the last one read, which `fd` is open on */
+    struct path path;
     int fd;
 };
 
@@ -28,26 +29,45 @@ static void folder_close(struct source *source)
     free(folder);
 }
 
+static bool switch_file(struct folder_source *folder, const struct source_file *file,
+                        struct error *err)
+{
+    if (folder->open_file == file)
+        return true;
+    if (folder->open_file)
+        close(folder->fd);
+    folder->open_file = NULL;
+    uint64_t size;
+    if (!path_format(&folder->path, err, "%s/%s", folder->source.location, file->name))
+        return false;
+    folder->fd = file_open(folder->path.text, &size, err);
+    if (folder->fd < 0)
+        return false;
+    folder->open_file = file;
+    /* Callers ask for all that they want at once; reading ahead would fetch other tensors. */
+    posix_fadvise(folder->fd, 0, 0, POSIX_FADV_RANDOM);
+    return true;
+}
+
 static bool folder_read(struct source *source, const struct source_file *file, uint64_t offset,
                         void *bytes, size_t size, struct error *err)
 {
     struct folder_source *folder = (struct folder_source *)source;
-    struct path path;
-    if (!path_format(&path, err, "%s/%s", source->location, file->name))
-        return false;
-    if (folder->open_file != file) {
-        uint64_t file_size;
-        int fd = file_open(path.text, &file_size, err);
-        if (fd < 0)
-            return false;
-        if (folder->open_file)
-            close(folder->fd);
-        folder->open_file = file;
-        folder->fd = fd;
-        /* Callers ask for all that they want at once; reading ahead would fetch other tensors. */
-        posix_fadvise(fd, 0, 0, POSIX_FADV_RANDOM);
-    }
-    return file_read_at(folder->fd, path.text, offset, bytes, size, err);
+    return switch_file(folder, file, err) &&
+           file_read_at(folder->fd, folder->path.text, offset, bytes, size, err);
+}
+
+static bool folder_is_hole(struct source *source, const struct source_file *file, uint64_t offset,
+                           uint64_t size)
+{
+    struct folder_source *folder = (struct folder_source *)source;
+    struct error ignored;
+    return switch_file(folder, file, &ignored) && file_is_hole(folder->fd, offset, size);
+}
+
+bool source_is_hole(struct source *source, size_t file, uint64_t offset, uint64_t size)
+{
+    return source->is_hole && source->is_hole(source, &source->files[file], offset, size);
 }
 
 static int compare_entries(const struct dirent **a, const struct dirent **b)
@@ -86,7 +106,8 @@ struct source *source_open_folder(const char *location, struct error *err)
         error_no_memory(err, "a folder's listing");
         return NULL;
     }
-    folder->source = (struct source){.is_folder = true, .read = folder_read, .close = folder_close};
+    folder->source = (struct source){
+        .is_folder = true, .read = folder_read, .is_hole = folder_is_hole, .close = folder_close};
     if (!list_files(folder, location, err)) {
         folder_close(&folder->source);
         return NULL;

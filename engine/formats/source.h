@@ -21,11 +21,16 @@ struct source {
     /* Reads exactly `size` bytes of one of `files`. */
     bool (*read)(struct source *source, const struct source_file *file, uint64_t offset,
                  void *bytes, size_t size, struct error *err);
+    /* Optional: see file_is_hole. */
+    bool (*is_hole)(struct source *source, const struct source_file *file, uint64_t offset,
+                    uint64_t size);
     void (*close)(struct source *source);
 };
 
 struct source *source_open_folder(const char *location, struct error *err);
 void source_close(struct source *source);
+/* False also where the source cannot tell. */
+bool source_is_hole(struct source *source, size_t file, uint64_t offset, uint64_t size);
 /* NULL if there is no such file. */
 const struct source_file *source_find(const struct source *source, const char *name);
 /* Appends a whole file of at most `limit` bytes to `out`. */

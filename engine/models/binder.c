@@ -47,8 +47,14 @@ bool binder_finish(struct binder *binder)
     struct model *model = binder->model;
     if (model->entry_table.failed || model->region_table.failed)
         binder_fail(binder, ERROR_NO_MEMORY, "out of memory for the model's description");
-    config_require(binder, !binder->request->banks || model->n_banks == binder->request->n_banks,
+    config_require(binder,
+                   !binder->request->banks ||
+                       model->n_banks + model->n_tables == binder->request->n_banks,
                    "it has fewer layers of experts than when the model was spread");
+    for (size_t i = 0; i < model->n_tables; i++) {
+        model->banks[model->n_banks + i] = binder->tables[i];
+        model->places[model->n_banks + i] = binder->table_places[i];
+    }
     model->entries = (const struct trunk_entry *)model->entry_table.data;
     model->n_entries = model->entry_table.size / sizeof *model->entries;
     model->regions = (const struct state_region *)model->region_table.data;
@@ -209,13 +215,22 @@ static void recall_bank(struct binder *binder, struct bank *bank, size_t id)
                    "its experts are not those that the model had when it was spread");
 }
 
+static void check_bank(struct binder *binder, const struct bank *bank)
+{
+    if (!binder->failed && !bank_check(bank, binder->err)) {
+        error_context(binder->err, "%s", binder->config_path);
+        binder->failed = true;
+    }
+}
+
 int bind_bank(struct binder *binder, const struct bank *shape, const struct expert_naming *namings,
               const char *prefix_format, ...)
 {
     struct model *model = binder->model;
     struct name prefix;
     FORMAT_INTO(prefix.text, prefix_format);
-    config_require(binder, model->n_banks < MODEL_MAX_BANKS, "it has over 1024 layers of experts");
+    config_require(binder, model->n_banks < MODEL_MAX_BANKS - MODEL_MAX_TABLES,
+                   "it has over 1008 layers of experts");
     if (binder->failed)
         return NO_BANK;
     size_t id = model->n_banks++;
@@ -230,9 +245,36 @@ int bind_bank(struct binder *binder, const struct bank *shape, const struct expe
         (naming->down ? place_fused : place_separate)(binder, bank, prefix.text, naming,
                                                       model->places[id]);
     }
-    if (!binder->failed && !bank_check(bank, binder->err)) {
-        error_context(binder->err, "%s", binder->config_path);
-        binder->failed = true;
-    }
+    check_bank(binder, bank);
+    return (int)id;
+}
+
+int bind_table(struct binder *binder, size_t n_rows, size_t cols, const char *format, ...)
+{
+    struct model *model = binder->model;
+    const struct model_request *request = binder->request;
+    struct name name;
+    FORMAT_INTO(name.text, format);
+    config_require(binder,
+                   model->n_tables < MODEL_MAX_TABLES && n_rows > 0 && cols > 0 &&
+                       cols <= BANK_MAX_HIDDEN,
+                   "it has over 16 tables, or one without rows or columns");
+    size_t id = model->n_tables, recorded = banks_of_experts(request->banks, request->n_banks) + id;
+    struct stored_matrix stored = {WEIGHT_F32};
+    if (binder->failed ||
+        (!request->banks && !find_matrix(binder, name.text, 1, n_rows, cols, &stored)))
+        return 0;
+    if (recorded < request->n_banks)
+        stored.type = request->banks[recorded].types[EXPERT_GATE];
+    struct bank *table = &binder->tables[model->n_tables++];
+    *table = table_bank(stored.type, n_rows, (uint32_t)cols);
+    if (request->banks)
+        recall_bank(binder, table, recorded);
+    check_bank(binder, table);
+    if (stored.tensors[PLANE_CODES])
+        binder->table_places[id] =
+            binder_alloc(binder, table->n_experts, sizeof(struct expert_place));
+    for (size_t stripe = 0; binder->table_places[id] && stripe < table->n_experts; stripe++)
+        place_matrix(table, EXPERT_GATE, &stored, stripe, &binder->table_places[id][stripe]);
     return (int)id;
 }

@@ -20,6 +20,9 @@ struct binder {
     enum weight_type assumed_type;
     struct error *err;
     bool failed;
+    /* Until binder_finish puts them after the banks. */
+    struct bank tables[MODEL_MAX_TABLES];
+    struct expert_place *table_places[MODEL_MAX_TABLES];
 };
 
 void binder_fail(struct binder *binder, enum error_kind kind, const char *format, ...)
@@ -76,3 +79,7 @@ int bind_bank(struct binder *binder, const struct bank *shape, const struct expe
 /* Declares a region of each sequence's state, and returns the id by which sequence_region finds it.
  * With `page_positions` 0 it is one fixed page, such as a recurrent state, zero at position 0. */
 size_t bind_state(struct binder *binder, size_t page_bytes, size_t page_positions);
+
+/* A table that stays on the workers' drives. Returns its id for step->tables. */
+int bind_table(struct binder *binder, size_t n_rows, size_t cols, const char *format, ...)
+    PRINTF_LIKE(4, 5);

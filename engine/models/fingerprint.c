@@ -58,6 +58,13 @@ static bool sample_experts(struct sampling *sampling, const struct model *model,
         }
         at -= count;
     }
+    for (size_t id = model->n_banks; id < model->n_banks + model->n_tables; id++) {
+        const struct bank *table = &model->banks[id];
+        if (!sample_middle(sampling, model->places[id]->planes[EXPERT_GATE][PLANE_CODES],
+                           table->table_rows * bank_plane_bytes(table, EXPERT_GATE, PLANE_CODES, 1),
+                           err))
+            return false;
+    }
     return true;
 }
 
@@ -67,7 +74,7 @@ bool model_fingerprint(const struct model *model, uint64_t *fingerprint, struct 
     if (!sampling)
         return error_no_memory(err, "the model's fingerprint");
     sampling->source = model->source;
-    for (size_t id = 0; id < model->n_banks; id++)
+    for (size_t id = 0; id < model->n_banks + model->n_tables; id++)
         sampling->hash = bank_hash(sampling->hash, &model->banks[id]);
     for (size_t i = 0; i < model->n_entries; i++) {
         const struct matrix *shape = &model->entries[i].shape;

@@ -98,6 +98,14 @@ void model_close(struct model *model)
     free(model);
 }
 
+uint64_t model_table_bytes(const struct model *model)
+{
+    uint64_t bytes = 0;
+    for (size_t i = model->n_banks; i < model->n_banks + model->n_tables; i++)
+        bytes += model->banks[i].table_rows * table_row_bytes(&model->banks[i]);
+    return bytes;
+}
+
 uint64_t model_expert_bytes(const struct model *model)
 {
     uint64_t bytes = 0;

@@ -51,7 +51,7 @@ struct model {
     size_t top_k;    /* the most experts that a token uses in one layer */
     size_t max_cols; /* the longest input of any trunk matrix */
 
-    size_t n_banks;
+    size_t n_banks, n_tables; /* the tables follow the banks of experts */
     struct bank banks[MODEL_MAX_BANKS];
     struct expert_place *places[MODEL_MAX_BANKS]; /* [n_experts], if the checkpoint has them */
 
@@ -67,7 +67,7 @@ struct model {
 struct model_request {
     bool config_only; /* assume the types that the config implies, and open no weights */
     bool precise;     /* keep the caches in f32 */
-    /* For a checkpoint that holds only the trunk: the banks that the whole one had. */
+    /* For a checkpoint that holds only the trunk: the banks and tables that the whole one had. */
     const struct bank *banks;
     size_t n_banks;
 };
@@ -80,6 +80,7 @@ void model_close(struct model *model);
 /* Tells models and revisions apart without reading them whole: a hash of the shapes and types, and
  * of samples from across the trunk and the experts. */
 bool model_fingerprint(const struct model *model, uint64_t *fingerprint, struct error *err);
+uint64_t model_table_bytes(const struct model *model);
 uint64_t model_expert_bytes(const struct model *model);
 /* The bytes that a role's weights take once loaded. */
 uint64_t model_trunk_bytes(const struct model *model, enum trunk_role role);

@@ -69,7 +69,7 @@ class Worker:
 @contextlib.contextmanager
 def worker(model, *flags, listen="127.0.0.1:0", launcher=()):
     """A worker that is ready. Unless the test kills it, it must last, and end well on SIGTERM."""
-    command = [*launcher, WORKER, "--model", model, *flags]
+    command = [*launcher, WORKER, *(["--model", model] if model else []), *flags]
     command += ["--listen", listen] if listen else []
     with (
         tempfile.NamedTemporaryFile() as log,
@@ -92,6 +92,16 @@ def worker(model, *flags, listen="127.0.0.1:0", launcher=()):
 def cluster(model, count):
     with contextlib.ExitStack() as stack:
         yield [stack.enter_context(worker(model)) for _ in range(count)]
+
+
+@contextlib.contextmanager
+def storing(folder, count, *flags):
+    """Workers with the stores `folder`/0, `folder`/1 and so on."""
+    with contextlib.ExitStack() as stack:
+        yield [
+            stack.enter_context(worker(None, "--store", folder / str(i), *flags))
+            for i in range(count)
+        ]
 
 
 def using(*workers):

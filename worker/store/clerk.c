@@ -9,9 +9,6 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
-/* Several times what one coordinator keeps in flight. */
-#define MAX_ERRANDS 4096
-#define MAX_ERRAND_BYTES (512 * MIB)
 #define MAX_PROBE_S 8
 
 struct clerk {
@@ -20,12 +17,12 @@ struct clerk {
     atomic_uint_fast64_t progress;
     int ready_fd;
     pthread_t thread;
-    size_t n_errands, errand_bytes;
 
     /* One list, oldest first: those that are done, then `current` and those after it. */
     pthread_mutex_t lock;
     pthread_cond_t wake;
-    struct errand *first, *last, *current;
+    struct errand_list errands;
+    struct errand *current;
     bool stopping;
 };
 
@@ -70,7 +67,7 @@ static bool on_probe(struct clerk *clerk, const Wire__Request *request, struct e
     const Wire__Probe *probe = request->probe;
     const struct worker_facts *facts = &clerk->facts;
     struct bank bank;
-    if (!(probe->seconds > 0 && probe->seconds <= MAX_PROBE_S) ||
+    if (probe->bank->table_rows || !(probe->seconds > 0 && probe->seconds <= MAX_PROBE_S) ||
         (probe->has_drive && probe->drive >= facts->store->n_drives))
         return error_set(&errand->err, ERROR_INVALID, "the probe's time or drive is out of range");
     Wire__Probed *probed = new_body(errand, &wire__probed__descriptor);
@@ -156,7 +153,6 @@ bool clerk_handles(const Wire__Request *request)
 
 static void *run_errands(void *context)
 {
-    static Wire__Done done = WIRE__DONE__INIT;
     struct clerk *clerk = context;
     pthread_mutex_lock(&clerk->lock);
     while (!clerk->stopping) {
@@ -167,7 +163,6 @@ static void *run_errands(void *context)
         }
         pthread_mutex_unlock(&clerk->lock);
         const Wire__Request *request = (const Wire__Request *)errand->message->header;
-        errand->reply = (Wire__Reply)REPLY_WITH(DONE, done, &done);
         errand->ok = handlers[request->body_case](clerk, request, errand);
         clerk->progress++;
         pthread_mutex_lock(&clerk->lock);
@@ -211,9 +206,7 @@ void clerk_free(struct clerk *clerk)
     pthread_cond_signal(&clerk->wake);
     pthread_mutex_unlock(&clerk->lock);
     pthread_join(clerk->thread, NULL);
-    clerk->current = NULL;
-    for (struct errand *errand; (errand = clerk_collect(clerk));)
-        errand_free(errand);
+    errands_clear(&clerk->errands);
     desk_clear(&clerk->desk);
     close(clerk->ready_fd);
     free(clerk);
@@ -226,24 +219,13 @@ bool clerk_submit(struct clerk *clerk, struct message *message, struct error *er
         request->body_case != WIRE__REQUEST__BODY_PROBE)
         return error_set(err, ERROR_UNSUPPORTED, "it serves %s in place; start it with --store DIR",
                          clerk->facts.in_place);
-    if (clerk->n_errands == MAX_ERRANDS ||
-        clerk->errand_bytes + message->payload_size > MAX_ERRAND_BYTES)
-        return error_set(err, ERROR_NO_MEMORY,
-                         "its drives have too much work waiting; try again when it is done");
-    struct errand *errand = calloc(1, sizeof *errand);
-    if (!errand)
-        return error_no_memory(err, "a request");
-    errand->message = message;
-    clerk->n_errands++;
-    clerk->errand_bytes += message->payload_size;
     pthread_mutex_lock(&clerk->lock);
-    *(clerk->first ? &clerk->last->next : &clerk->first) = errand;
-    clerk->last = errand;
+    struct errand *errand = errands_add(&clerk->errands, message, err);
     if (!clerk->current)
         clerk->current = errand;
     pthread_cond_signal(&clerk->wake);
     pthread_mutex_unlock(&clerk->lock);
-    return true;
+    return errand != NULL;
 }
 
 int clerk_ready_fd(const struct clerk *clerk)
@@ -254,34 +236,19 @@ int clerk_ready_fd(const struct clerk *clerk)
 struct errand *clerk_collect(struct clerk *clerk)
 {
     pthread_mutex_lock(&clerk->lock);
-    struct errand *errand = clerk->first != clerk->current ? clerk->first : NULL;
+    struct errand *errand =
+        clerk->errands.first != clerk->current ? errands_take(&clerk->errands) : NULL;
     eventfd_t count;
-    if (errand) {
-        clerk->first = errand->next;
-        clerk->n_errands--;
-        clerk->errand_bytes -= errand->message->payload_size;
-    } else {
+    if (!errand)
         eventfd_read(clerk->ready_fd, &count);
-    }
     pthread_mutex_unlock(&clerk->lock);
     return errand;
-}
-
-void errand_free(struct errand *errand)
-{
-    message_free(errand->message);
-    buffer_free(&errand->payload);
-    arena_free(&errand->arena);
-    free(errand);
 }
 
 /* Only the server's thread changes the list's links, so it may walk them without the lock. */
 bool clerk_owes(const struct clerk *clerk, const struct peer *peer)
 {
-    for (const struct errand *errand = clerk->first; errand; errand = errand->next)
-        if (peer_equal(&errand->message->peer, peer))
-            return true;
-    return false;
+    return errands_owe(&clerk->errands, peer);
 }
 
 uint64_t clerk_progress(const struct clerk *clerk)

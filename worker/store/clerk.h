@@ -3,6 +3,7 @@
  * server's thread makes every call here. */
 #pragma once
 
+#include "worker/errand.h"
 #include "worker/store/store.h"
 
 /* What a report says of the worker itself. The pointers must outlive the clerk. */
@@ -11,19 +12,6 @@ struct worker_facts {
     const char *in_place; /* or NULL */
     const char *isa;
     size_t n_threads, cache_bytes;
-};
-
-/* One request and, once it is done, all that its reply points to. */
-struct errand {
-    struct message *message;
-    bool ok;
-    struct error err;
-    Wire__Reply reply;
-    struct buffer payload;
-    uint64_t changed_spread_id; /* if not 0, an open shelf of this model is out of date */
-
-    struct arena arena;
-    struct errand *next;
 };
 
 struct clerk;
@@ -39,7 +27,6 @@ bool clerk_submit(struct clerk *clerk, struct message *message, struct error *er
 int clerk_ready_fd(const struct clerk *clerk);
 /* The oldest errand if it is done, else NULL. Free it with errand_free. */
 struct errand *clerk_collect(struct clerk *clerk);
-void errand_free(struct errand *errand);
 
 bool clerk_owes(const struct clerk *clerk, const struct peer *peer);
 uint64_t clerk_progress(const struct clerk *clerk);

@@ -19,10 +19,14 @@ static const struct bank_file *file_of(const struct piece *piece)
     return (const struct bank_file *)piece->shelf->layout + file_index(piece);
 }
 
+static size_t record_start(const struct piece *piece, size_t slice)
+{
+    return slice_records_bytes(file_of(piece)->bank, piece->slices & (((uint64_t)1 << slice) - 1));
+}
+
 static const uint8_t *record_of(const struct piece *piece, size_t slice)
 {
-    uint64_t before = piece->slices & (((uint64_t)1 << slice) - 1);
-    return piece->data + slice_records_bytes(file_of(piece)->bank, before);
+    return piece->data + record_start(piece, slice);
 }
 
 static size_t locate(const struct piece *piece, struct span spans[PIECE_MAX_SPANS])
@@ -76,7 +80,32 @@ static size_t view(const struct piece *piece, uint64_t slices,
     return count;
 }
 
-static const struct shelf_kind stored = {.locate = locate, .check = check, .view = view};
+static void locate_row(const struct piece *piece, size_t row, struct row_place *place)
+{
+    const struct bank *table = file_of(piece)->bank;
+    size_t slice_rows = bank_slice_width(table), block_rows = table_block_rows(table);
+    size_t size = table_block_bytes(table), start = row % block_rows * table_row_bytes(table);
+    uint64_t offset = file_of(piece)->offsets[piece->expert] +
+                      record_start(piece, row / slice_rows) + row % slice_rows / block_rows * size;
+    *place = (struct row_place){
+        .n_spans = 1,
+        .spans = {{&piece->shelf->files[file_index(piece)], offset, 0, size, size}},
+        .starts = {start, start + bank_plane_bytes(table, EXPERT_GATE, PLANE_CODES, 1)},
+    };
+}
+
+static bool check_row(const struct piece *piece, size_t row, const uint8_t *data, struct error *err)
+{
+    const struct bank *table = file_of(piece)->bank;
+    uint64_t first = (uint64_t)piece->expert * table->width + row - row % table_block_rows(table);
+    return table_block_is_sound(table, first, data) ||
+           error_set(err, ERROR_IO,
+                     "%s is damaged: the block of row %zu fails its checksum; `shimmer spread "
+                     "--repair` writes it again",
+                     file_of(piece)->path.text, (size_t)first);
+}
+
+static const struct shelf_kind stored = {locate, check, view, locate_row, check_row};
 
 static bool stock_bank(struct shelf *shelf, const struct stored_model *model, size_t bank,
                        size_t drive, struct error *err)
