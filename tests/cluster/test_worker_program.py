@@ -65,10 +65,9 @@ def test_usage_error_names_the_mistake(flags):
     assert flags.split()[-1] in done.stderr
 
 
-def test_needs_a_model():
-    done = start("--listen", "127.0.0.1:0")
-    assert done.returncode == 2
-    assert "--model" in done.stderr
+def test_keeps_a_store_in_the_home_folder_by_default(shimmer_home):
+    with worker(None):
+        assert (shimmer_home / "store" / "shimmer-store.json").exists()
 
 
 def test_missing_shard_is_refused_at_start(tmp_path):
