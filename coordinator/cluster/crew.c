@@ -104,7 +104,7 @@ bool crew_open(struct crew *crew, const struct roster *roster, const struct crew
     size_t n_threads = divide_up(settings->threads ? settings->threads : pool_default_size(),
                                  max_size(roster_count_local(roster), 1));
     struct roster addresses = *roster;
-    int outputs[MAX_WORKERS];
+    int outputs[MAX_WORKERS] = {0};
     bool ok = true;
     for (size_t i = 0; i < addresses.count; i++) {
         unsigned number = ok ? local_worker_number(addresses.names[i]) : 0;

@@ -188,7 +188,7 @@ static bool take_needs(struct transfer *transfer, size_t target, const struct me
 
 static bool begin_rewrites(struct transfer *transfer, struct error *err)
 {
-    bool awaited[MAX_TARGETS];
+    bool awaited[MAX_TARGETS] = {false};
     memset(transfer->needed, 0, transfer->n_targets * row_bytes(transfer));
     for (size_t target = 0; target < transfer->n_targets; target++) {
         Wire__BankRef ref = holder_ref(transfer->holders, target, transfer->bank_id);
@@ -237,7 +237,7 @@ static bool reach_goal(struct transfer *transfer, struct error *err)
 
 static bool mark_damaged(struct transfer *transfer, struct error *err)
 {
-    bool awaited[MAX_TARGETS];
+    bool awaited[MAX_TARGETS] = {false};
     for (size_t target = 0; target < transfer->n_targets; target++) {
         Wire__BankRef ref = holder_ref(transfer->holders, target, transfer->bank_id);
         Wire__Request request = REQUEST_WITH(VERIFY, verify, &ref);

@@ -50,7 +50,8 @@ static bool lay_out(struct copy *copy, struct error *err)
         return false;
     const struct tensor **tensors = (const struct tensor **)copy->tensors.data;
     size_t count = copy->tensors.size / sizeof(void *), kept = 0;
-    qsort(tensors, count, sizeof(void *), compare_tensors);
+    if (count > 0)
+        qsort(tensors, count, sizeof(void *), compare_tensors);
 
     struct buffer *header = &copy->header;
     uint64_t offset = 0;

@@ -264,7 +264,7 @@ int bind_table(struct binder *binder, size_t n_rows, size_t cols, const char *fo
     if (binder->failed ||
         (!request->banks && !find_matrix(binder, name.text, 1, n_rows, cols, &stored)))
         return 0;
-    if (recorded < request->n_banks)
+    if (request->banks && recorded < request->n_banks)
         stored.type = request->banks[recorded].types[EXPERT_GATE];
     struct bank *table = &binder->tables[model->n_tables++];
     *table = table_bank(stored.type, n_rows, (uint32_t)cols);
