@@ -1,6 +1,5 @@
 #include "engine/blocks/router.h"
 
-#include "engine/kernels/exact_math.h"
 #include "engine/kernels/vector.h"
 
 #include <math.h>
@@ -65,13 +64,12 @@ static void score(const struct compute *compute, const struct router *router, fl
         vector_softmax(compute, logits, logits, router->n_experts);
         break;
     case ROUTER_SIGMOID:
-        for (size_t i = 0; i < router->n_experts; i++)
-            logits[i] = (float)(1 / (1 + exact_exp(-logits[i])));
+        vector_sigmoid(compute, logits, logits, router->n_experts);
         break;
     case ROUTER_SQRT_SOFTPLUS:
+        vector_softplus(compute, logits, logits, router->n_experts);
         for (size_t i = 0; i < router->n_experts; i++)
-            logits[i] =
-                sqrtf(logits[i] > 20 ? logits[i] : (float)exact_log(1 + exact_exp(logits[i])));
+            logits[i] = sqrtf(logits[i]);
         break;
     }
 }

@@ -20,9 +20,9 @@ static bool has_avx2(void)
 #endif
 
 static const struct isa isas[] = {
-    {"scalar", always, weight_kernels_scalar, &vector_kernels_scalar},
+    {"scalar", always, weight_kernels_scalar, &vector_kernels_scalar, &recurrence_kernels_scalar},
 #if defined(__x86_64__)
-    {"avx2", has_avx2, weight_kernels_avx2, &vector_kernels_avx2},
+    {"avx2", has_avx2, weight_kernels_avx2, &vector_kernels_avx2, &recurrence_kernels_avx2},
 #endif
 };
 

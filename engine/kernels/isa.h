@@ -8,6 +8,7 @@
 #pragma once
 
 #include "engine/base/error.h"
+#include "engine/kernels/recurrence.h"
 #include "engine/kernels/weights.h"
 
 #define CACHE_LINE 64
@@ -103,6 +104,7 @@ struct isa {
     bool (*supported)(void);
     const struct weight_kernels *weights; /* [WEIGHT_TYPE_COUNT] */
     const struct vector_kernels *vectors;
+    const struct recurrence_kernels *recurrence;
 };
 
 /* The sets in this build, from the slowest, which is scalar. NULL after the last. */

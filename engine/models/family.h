@@ -28,4 +28,4 @@ struct family {
     void (*logits)(struct step *step, size_t first, size_t n_rows, float *out);
 };
 
-extern const struct family granitemoe_family, olmoe_family, qwen3_moe_family;
+extern const struct family granitemoe_family, kimi_k3_family, olmoe_family, qwen3_moe_family;

@@ -11,6 +11,7 @@
 
 static const struct family *const families[] = {
     &granitemoe_family,
+    &kimi_k3_family,
     &olmoe_family,
     &qwen3_moe_family,
 };
