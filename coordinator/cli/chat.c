@@ -77,6 +77,7 @@ static bool answer_message(struct chat *chat, struct buffer *text, struct error 
     struct generation generation = generation_from_options(&chat->answer_options, &chat->defaults);
     generation.tokenizer = chat->tokenizer;
     generation.on_text = print_answer_text;
+    generation.on_reasoning = print_reasoning_text;
     generation.interrupted = &interrupted;
 
     /* The first Ctrl-C ends the answer, and a second one the program. */
@@ -86,14 +87,15 @@ static bool answer_message(struct chat *chat, struct buffer *text, struct error 
                   NULL);
     struct tokens prompt = {0};
     struct answer answer = {0};
-    bool ok = conversation_tokens(conversation, chat->format, chat->tokenizer, &prompt, err) &&
+    bool ok = conversation_tokens(conversation, chat->format, chat->tokenizer, &prompt,
+                                  &generation.reply, err) &&
               generate(chat->runner, chat->sequence, &prompt, &generation, &answer, err);
     signal(SIGINT, SIG_DFL);
 
-    if (ok || answer.text.size > 0)
+    if (ok || answer.text.size + answer.reasoning.size > 0)
         print_answer_text("\n", 1);
     if (ok) {
-        conversation_add(conversation, "assistant", buffer_text(&answer.text), answer.text.size);
+        conversation_add_answer(conversation, &answer);
         log_debug("%zu of %zu prompt tokens computed at %.1f tok/s, %zu new ones at %.1f tok/s",
                   answer.n_prefilled, prompt.count, answer_prefill_rate(&answer),
                   answer.tokens.count, answer_decode_rate(&answer));
@@ -146,10 +148,7 @@ static bool start(struct chat *chat, const char *model, struct error *err)
         chat->format ? runner_open(folder.text, model, &chat->runner_options, err) : NULL;
     if (!chat->runner)
         return false;
-    const char *system = chat->answer_options.system;
-    if (system)
-        conversation_add(&chat->conversation, "system", system, strlen(system));
-    chat->conversation.no_thinking = chat->answer_options.no_thinking;
+    chat->conversation = conversation_start(&chat->answer_options);
     chat->opening_size = chat->conversation.messages.size;
     chat->interactive = isatty(STDIN_FILENO) && isatty(STDOUT_FILENO);
     chat->sequence = sequence_new(chat->runner->model, chat->runner->context, err);

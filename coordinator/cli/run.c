@@ -33,6 +33,7 @@ struct run {
     struct tokenizer *tokenizer;
     struct generation_defaults defaults;
     struct tokens prompt;
+    struct reply_form reply;
     struct runner *runner;
     struct sequence *sequence;
     FILE *logits_file;
@@ -44,13 +45,10 @@ static bool encode_message(struct run *run, const struct buffer *text, struct er
     struct chat_format *format = chat_format_open(run->folder.text, err);
     if (!format && err->kind == ERROR_NOT_FOUND)
         return error_context(err, "give --raw to run without a chat template");
-    struct conversation conversation = {.no_thinking = run->answer_options.no_thinking};
-    const char *system = run->answer_options.system;
-    if (system)
-        conversation_add(&conversation, "system", system, strlen(system));
+    struct conversation conversation = conversation_start(&run->answer_options);
     conversation_add(&conversation, "user", buffer_text(text), text->size);
-    bool ok =
-        format && conversation_tokens(&conversation, format, run->tokenizer, &run->prompt, err);
+    bool ok = format && conversation_tokens(&conversation, format, run->tokenizer, &run->prompt,
+                                            &run->reply, err);
     buffer_free(&conversation.messages);
     chat_format_close(format);
     return ok;
@@ -96,6 +94,8 @@ static bool print_json(const struct run *run, uint64_t seed, struct error *err)
     tokens_append_json(&answer->tokens, &out);
     buffer_append_text(&out, ", \"text\": ");
     json_append_string(&out, buffer_text(&answer->text), answer->text.size);
+    buffer_append_text(&out, ", \"reasoning\": ");
+    json_append_string(&out, buffer_text(&answer->reasoning), answer->reasoning.size);
     buffer_printf(&out,
                   ", \"finish_reason\": \"%s\", \"seed\": %" PRIu64 ", \"isa\": \"%s\", "
                   "\"prefill_tok_s\": %.6g, \"decode_tok_s\": %.6g, \"drafted\": 0, "
@@ -137,6 +137,8 @@ static bool answer_prompt(struct run *run, struct error *err)
     generation.last_turn = true;
     generation.tokenizer = run->tokenizer;
     generation.on_text = options->json ? NULL : print_answer_text;
+    generation.on_reasoning = options->json ? NULL : print_reasoning_text;
+    generation.reply = run->reply;
     if (options->logits_path) {
         run->logits_file = fopen(options->logits_path, "we");
         if (!run->logits_file)
@@ -163,9 +165,10 @@ static bool start(struct run *run, const char *model, struct error *err)
     if (!!options->prompt + !!options->prompt_file + !!options->tokens != 1)
         return error_set(err, ERROR_USAGE,
                          "give one of -p TEXT, --prompt-file FILE and --tokens 1,2,3");
-    if (run->answer_options.system && (options->raw || options->tokens))
-        return error_set(err, ERROR_USAGE,
-                         "--system needs the chat template; use it with -p alone");
+    const struct answer_options *answer = &run->answer_options;
+    if ((answer->system || answer->reasoning_effort) && (options->raw || options->tokens))
+        return error_set(err, ERROR_USAGE, "%s needs the chat template; use it with -p alone",
+                         answer->system ? "--system" : "--reasoning-effort");
     if ((options->tokens && !parse_token_ids(options->tokens, &run->prompt, err)) ||
         !locate_runnable_model(model, &run->folder, err) || !make_prompt(run, err))
         return false;

@@ -37,6 +37,8 @@ const struct option_spec answer_specs[] = {
     {"system", 0, OPTION_TEXT, ANSWER(system), "TEXT", "a system message"},
     {"no-thinking", 0, OPTION_FLAG, ANSWER(no_thinking),
      .help = "ask a reasoning model to answer at once"},
+    {"reasoning-effort", 0, OPTION_TEXT, ANSWER(reasoning_effort), "LEVEL",
+     "how long it reasons, such as low, high or max"},
     {"ignore-eos", 0, OPTION_FLAG, ANSWER(ignore_eos), .help = "go on past the end of the answer"},
     {"temp", 0, OPTION_FLOAT, ANSWER(temperature), "T",
      "temperature; 0 is greedy (default, as for the rest: the model's)", 0, 100},

@@ -11,7 +11,7 @@ extern const struct runner_options runner_defaults;
 struct answer_options {
     int64_t max_tokens, top_k, seed;
     double temperature, top_p, min_p, repetition_penalty, presence_penalty, frequency_penalty;
-    const char *system;
+    const char *system, *reasoning_effort;
     bool no_thinking, ignore_eos;
 };
 

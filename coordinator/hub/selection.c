@@ -16,7 +16,7 @@ static const struct {
     unsigned groups;      /* that use it */
     unsigned main_groups; /* that can work from it alone */
 } known_files[] = {
-    {"config.json", FILES_CONFIG, FILES_CONFIG},
+    {"config.json", FILES_CONFIG | FILES_TEMPLATE, FILES_CONFIG},
     {"generation_config.json", FILES_CONFIG, 0},
     {"tokenizer.json", FILES_TOKENIZER, FILES_TOKENIZER},
     {"tiktoken.model", FILES_TOKENIZER, FILES_TOKENIZER},

@@ -7,7 +7,7 @@
 enum model_files {
     FILES_CONFIG = 1,    /* config.json, generation_config.json */
     FILES_TOKENIZER = 2, /* the vocabulary, and tokenizer_config.json */
-    FILES_TEMPLATE = 4,  /* the chat template, and tokenizer_config.json */
+    FILES_TEMPLATE = 4,  /* the chat template, tokenizer_config.json and config.json */
     FILES_WEIGHTS = 8,
     FILES_ALL = 15,
 };

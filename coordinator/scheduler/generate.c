@@ -1,7 +1,5 @@
 #include "coordinator/scheduler/generate.h"
 
-#include "engine/text/text_stream.h"
-
 /* The next turn's history may spell the opening of this answer differently, as when it drops the
  * reasoning. In the known chat formats that changes at most the prompt's last four tokens. */
 #define UNSETTLED_TOKENS 8
@@ -43,27 +41,50 @@ static const float *prefill(struct runner *runner, struct sequence *sequence,
     return logits;
 }
 
-static void report_text(const struct generation *generation, const struct answer *answer,
-                        size_t from)
+/* Sorts the pieces of a reply into the answer, and reports each token's worth at once. */
+struct transcript {
+    const struct generation *generation;
+    struct answer *answer;
+    struct reply_splitter splitter;
+    size_t text_reported, reasoning_reported;
+};
+
+static void take_piece(void *context, enum reply_channel channel, const char *text, size_t size)
 {
-    if (generation->on_text && answer->text.size > from)
-        generation->on_text(answer->text.data + from, answer->text.size - from);
+    struct answer *answer = context;
+    buffer_append(channel == REPLY_REASONING ? &answer->reasoning : &answer->text, text, size);
 }
 
-static void add_text(const struct generation *generation, struct text_stream *stream, int32_t id,
-                     struct answer *answer)
+static void report(void (*show)(const char *text, size_t size), const struct buffer *text,
+                   size_t *reported)
 {
-    if (!generation->tokenizer || tokenizer_is_special(generation->tokenizer, id))
+    if (show && text->size > *reported)
+        show(text->data + *reported, text->size - *reported);
+    *reported = text->size;
+}
+
+static void report_news(struct transcript *transcript)
+{
+    const struct generation *generation = transcript->generation;
+    report(generation->on_reasoning, &transcript->answer->reasoning,
+           &transcript->reasoning_reported);
+    report(generation->on_text, &transcript->answer->text, &transcript->text_reported);
+}
+
+static void add_text(struct transcript *transcript, int32_t id)
+{
+    const struct tokenizer *tokenizer = transcript->generation->tokenizer;
+    if (!tokenizer)
         return;
-    size_t size, before = answer->text.size;
-    const char *piece = tokenizer_piece(generation->tokenizer, id, &size);
-    text_stream_push(stream, piece, size, &answer->text);
-    report_text(generation, answer, before);
+    size_t size;
+    const char *piece = tokenizer_piece(tokenizer, id, &size);
+    reply_splitter_push(&transcript->splitter, piece, size, tokenizer_is_special(tokenizer, id));
+    report_news(transcript);
 }
 
 static bool decode(struct runner *runner, struct sequence *sequence, const float *logits,
                    const struct generation *generation, struct sampler *sampler,
-                   struct text_stream *stream, struct answer *answer, struct error *err)
+                   struct transcript *transcript, struct answer *answer, struct error *err)
 {
     size_t n_prompt = sequence->tokens.count;
     answer->finish = FINISH_LENGTH;
@@ -76,7 +97,7 @@ static bool decode(struct runner *runner, struct sequence *sequence, const float
             answer->finish = FINISH_STOP;
             break;
         }
-        add_text(generation, stream, id, answer);
+        add_text(transcript, id);
         if (generation->interrupted && *generation->interrupted)
             answer->finish = FINISH_INTERRUPTED;
         if (answer->finish == FINISH_INTERRUPTED ||
@@ -97,15 +118,17 @@ bool generate(struct runner *runner, struct sequence *sequence, const struct tok
     struct sampler *sampler = sampler_new(runner->model->vocab, err);
     const float *logits =
         sampler ? prefill(runner, sequence, prompt, generation, answer, err) : NULL;
-    struct text_stream stream = {0};
+    struct transcript transcript = {generation, answer,
+                                    reply_splitter_start(generation->reply, take_piece, answer)};
     double started = clock_now_s();
-    bool ok = logits && decode(runner, sequence, logits, generation, sampler, &stream, answer, err);
+    bool ok =
+        logits && decode(runner, sequence, logits, generation, sampler, &transcript, answer, err);
     answer->decode_s = clock_now_s() - started;
-    size_t before = answer->text.size;
-    text_stream_finish(&stream, &answer->text);
-    report_text(generation, answer, before);
+    ok = reply_splitter_finish(&transcript.splitter, err) && ok;
+    report_news(&transcript);
     sampler_free(sampler);
-    return ok && buffer_check(&answer->text, "the answer", err);
+    return ok && buffer_check(&answer->text, "the answer", err) &&
+           buffer_check(&answer->reasoning, "the reasoning", err);
 }
 
 double answer_prefill_rate(const struct answer *answer)
@@ -122,5 +145,6 @@ void answer_free(struct answer *answer)
 {
     tokens_free(&answer->tokens);
     buffer_free(&answer->text);
+    buffer_free(&answer->reasoning);
     *answer = (struct answer){0};
 }

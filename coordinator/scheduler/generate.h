@@ -2,6 +2,7 @@
 #pragma once
 
 #include "coordinator/scheduler/runner.h"
+#include "engine/text/reply.h"
 #include "engine/text/sampler.h"
 
 #include <signal.h>
@@ -16,18 +17,21 @@ struct generation {
     struct sampling sampling;
     size_t max_tokens;
     bool last_turn; /* no prompt will follow, so a snapshot is not worth a step of its own */
+    struct reply_form reply;
     /* Each of these may be NULL. */
     const struct tokens *stop_ids;
     const struct tokenizer *tokenizer;
     const struct logits_sink *logits;
-    void (*on_text)(const char *text, size_t size); /* gets only valid UTF-8 */
+    void (*on_text)(const char *text, size_t size);      /* gets only valid UTF-8 */
+    void (*on_reasoning)(const char *text, size_t size); /* the same */
     const volatile sig_atomic_t *interrupted;
 };
 
 /* Start from {0}. */
 struct answer {
     struct tokens tokens; /* with the stop token, if there was one */
-    struct buffer text;   /* without control tokens */
+    struct buffer text;   /* without special tokens and reasoning */
+    struct buffer reasoning;
     enum finish_reason finish;
     size_t n_prefilled, n_decoded; /* positions computed */
     double prefill_s, decode_s;

@@ -1,9 +1,11 @@
-/* Finds a model's chat template and special tokens where transformers keeps them. */
+/* Finds a model's chat template and special tokens where transformers keeps them, or else its
+ * built-in encoding. */
 #include "engine/text/chat.h"
 
 #include "engine/base/common.h"
 #include "engine/base/file.h"
 #include "engine/text/chat_template.h"
+#include "engine/text/encodings/encoding.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -22,6 +24,7 @@ struct chat_format {
     struct buffer tokens;            /* of struct named_token */
     struct chat_template *templates[N_PURPOSES];
     struct path origins[N_PURPOSES];
+    const struct chat_encoding *encoding; /* renders only if there is no template */
 };
 
 /* Leaves *document NULL if there is no such file. */
@@ -128,12 +131,25 @@ static bool load_templates(struct chat_format *format, const char *folder, struc
     json_free(document);
     if (loaded && !format->templates[FOR_DEFAULT])
         loaded = load_member(format, format->config, folder, "tokenizer_config.json", err);
-    if (loaded && !format->templates[FOR_DEFAULT])
-        return error_set(err, ERROR_NOT_FOUND,
-                         "%s has no chat template; use the model's chat or instruct version, or "
-                         "put a chat_template.jinja there",
-                         folder);
     return loaded;
+}
+
+static bool find_encoding(struct chat_format *format, const char *folder, struct error *err)
+{
+    if (format->templates[FOR_DEFAULT]) {
+        /* A template needs no config, but a model writes its own markup whatever prompts it. */
+        struct json *config = NULL;
+        if (load_optional(folder, "config.json", &config, err))
+            format->encoding = chat_encoding_of_config(config);
+        json_free(config);
+        return true;
+    }
+    return chat_encoding_find(folder, &format->encoding, err) &&
+           (format->encoding ||
+            error_set(err, ERROR_NOT_FOUND,
+                      "%s has no chat template; use the model's chat or instruct version, or put "
+                      "a chat_template.jinja there",
+                      folder));
 }
 
 struct chat_format *chat_format_open(const char *folder, struct error *err)
@@ -143,7 +159,8 @@ struct chat_format *chat_format_open(const char *folder, struct error *err)
         error_format(err, ERROR_NO_MEMORY, "out of memory for the chat format");
         return NULL;
     }
-    if (!load_tokens(format, folder, err) || !load_templates(format, folder, err)) {
+    if (!load_tokens(format, folder, err) || !load_templates(format, folder, err) ||
+        !find_encoding(format, folder, err)) {
         chat_format_close(format);
         return NULL;
     }
@@ -169,8 +186,16 @@ bool chat_format_render(const struct chat_format *format, const struct json *req
     bool rendered = conversation_read(&conversation, request, err);
     enum purpose purpose =
         conversation.tools && format->templates[FOR_TOOL_USE] ? FOR_TOOL_USE : FOR_DEFAULT;
-    if (rendered && !chat_template_render(format->templates[purpose], &conversation, out, err))
+    if (rendered && !format->templates[purpose])
+        rendered = chat_encoding_render(format->encoding, &conversation, out, err);
+    else if (rendered && !chat_template_render(format->templates[purpose], &conversation, out, err))
         rendered = error_context(err, "chat template in %s", format->origins[purpose].text);
     conversation_free(&conversation);
     return rendered;
+}
+
+struct reply_form chat_format_reply(const struct chat_format *format, const struct prompt *prompt)
+{
+    return reply_form_after(format->encoding ? format->encoding->markup : &reply_think_tags,
+                            prompt);
 }

@@ -103,7 +103,7 @@ static bool read_message(struct chat_message *message, const struct json *source
 {
     if (!require(source, "role", JSON_STRING, err) || !check_content(source, err) ||
         !allow(source, "reasoning_content", JSON_STRING, err) ||
-        !allow_objects(source, "tool_calls", err))
+        !allow_objects(source, "tool_calls", err) || !allow_objects(source, "tools", err))
         return false;
     message->source = source;
     while (message->role < ROLE_OTHER &&
@@ -111,7 +111,7 @@ static bool read_message(struct chat_message *message, const struct json *source
         message->role++;
     message->content = json_get(source, "content");
     if (!json_has(source, "content") && message->role < ROLE_OTHER &&
-        message->role != ROLE_ASSISTANT)
+        message->role != ROLE_ASSISTANT && !json_get(source, "tools"))
         return error_set(err, ERROR_INVALID, "'content' is missing");
     message->reasoning = json_get(source, "reasoning_content");
     if (!message->reasoning && json_kind(json_get(source, "reasoning")) == JSON_STRING)
@@ -134,6 +134,7 @@ bool conversation_read(struct conversation *conversation, const struct json *req
                        struct error *err)
 {
     *conversation = (struct conversation){
+        .request = request,
         .tools = json_get(request, "tools"),
         .documents = json_get(request, "documents"),
         .reasoning_effort = json_get(request, "reasoning_effort"),
@@ -147,7 +148,8 @@ bool conversation_read(struct conversation *conversation, const struct json *req
                          "{\"role\": \"user\", \"content\": \"Hello\"}");
     if (!allow_objects(request, "messages", err) || !allow_objects(request, "tools", err) ||
         !allow_objects(request, "documents", err) ||
-        !allow(request, "reasoning_effort", JSON_STRING, err) ||
+        (json_kind(conversation->reasoning_effort) != JSON_INT &&
+         !allow(request, "reasoning_effort", JSON_STRING, err)) ||
         !allow(request, "chat_template_kwargs", JSON_OBJECT, err) ||
         !allow(request, "add_generation_prompt", JSON_BOOL, err))
         return false;

@@ -30,11 +30,12 @@ struct chat_message {
 };
 
 struct conversation {
+    const struct json *request;
     struct chat_message *messages;
     size_t n_messages;
     /* Each of these is NULL if it was not sent. */
     const struct json *tools, *documents; /* lists of objects */
-    const struct json *reasoning_effort;  /* a string */
+    const struct json *reasoning_effort;  /* a string or an integer */
     const struct json *options;           /* chat_template_kwargs: an object */
     bool add_generation_prompt;
 };

@@ -2,6 +2,7 @@
 #include "engine/base/common.h"
 #include "engine/base/file.h"
 #include "engine/base/json.h"
+#include "engine/text/encodings/encoding.h"
 #include "engine/text/sampler.h"
 
 #include <float.h>
@@ -52,7 +53,9 @@ static const struct json *member(const struct model_file *file, const char *key)
     return value ? value : json_get(json_get(file->document, "text_config"), key);
 }
 
-static bool read_sampling(struct sampling *sampling, const struct model_file *file,
+/* The vendors of the built-in encodings ask for the whole distribution at temperature 1 in their
+ * model cards rather than in their files. `by_card` makes that the default. */
+static bool read_sampling(struct sampling *sampling, const struct model_file *file, bool by_card,
                           struct error *err)
 {
     const char *path = file->path.text;
@@ -71,14 +74,14 @@ static bool read_sampling(struct sampling *sampling, const struct model_file *fi
     const struct json *do_sample = member(file, "do_sample"), *top_k = member(file, "top_k");
     if (do_sample && json_kind(do_sample) != JSON_BOOL)
         return error_set(err, ERROR_INVALID, "%s: \"do_sample\" must be true or false", path);
-    bool samples = json_flag(do_sample, false);
+    bool samples = json_flag(do_sample, by_card);
     if (!samples)
         sampling->temperature = 0;
     /* Files written for vLLM have -1 for no limit. */
     if (top_k && json_int(top_k, -2) < -1)
         return error_set(err, ERROR_INVALID, "%s: \"top_k\" must be a whole number, 0 or more",
                          path);
-    int64_t limit = json_int(top_k, samples ? SAMPLING_TOP_K : 0);
+    int64_t limit = json_int(top_k, samples && !by_card ? SAMPLING_TOP_K : 0);
     sampling->top_k = limit > 0 ? limit : 0;
     return true;
 }
@@ -126,18 +129,33 @@ static bool read_tokenizer_stop(struct tokens *stop_ids, const char *folder,
     return ok && (id < 0 || add_stop(stop_ids, id, err));
 }
 
+static bool add_encoding_stops(struct tokens *stop_ids, const struct chat_encoding *encoding,
+                               const struct tokenizer *tokenizer, struct error *err)
+{
+    for (size_t i = 0; encoding && i < COUNT_OF(encoding->stop_tokens); i++) {
+        const char *text = encoding->stop_tokens[i];
+        int32_t id = text ? tokenizer_find(tokenizer, text) : -1;
+        if (id >= 0 && !add_stop(stop_ids, id, err))
+            return false;
+    }
+    return true;
+}
+
 bool generation_defaults_load(struct generation_defaults *defaults, const char *folder,
                               const struct tokenizer *tokenizer, struct error *err)
 {
     *defaults = (struct generation_defaults){0};
     struct model_file generation = {0}, config = {0};
-    bool ok =
-        load_file(&generation, folder, "generation_config.json", err) &&
-        load_file(&config, folder, "config.json", err) &&
-        read_sampling(&defaults->sampling, generation.document ? &generation : &config, err) &&
-        read_file_stops(&defaults->stop_ids, &generation, err) &&
-        read_file_stops(&defaults->stop_ids, &config, err) &&
-        (!tokenizer || read_tokenizer_stop(&defaults->stop_ids, folder, tokenizer, err));
+    bool ok = load_file(&generation, folder, "generation_config.json", err) &&
+              load_file(&config, folder, "config.json", err);
+    const struct chat_encoding *encoding = chat_encoding_of_config(config.document);
+    /* Kimi's config.json lists the library's defaults, which are no advice. */
+    const struct model_file *advice = generation.document || encoding ? &generation : &config;
+    ok = ok && read_sampling(&defaults->sampling, advice, encoding != NULL, err) &&
+         read_file_stops(&defaults->stop_ids, &generation, err) &&
+         read_file_stops(&defaults->stop_ids, &config, err) &&
+         (!tokenizer || (read_tokenizer_stop(&defaults->stop_ids, folder, tokenizer, err) &&
+                         add_encoding_stops(&defaults->stop_ids, encoding, tokenizer, err)));
     json_free(generation.document);
     json_free(config.document);
     if (!ok)

@@ -1,6 +1,7 @@
 /* Encoding, in the reference's order: raw added tokens, the normaliser, normalised added tokens,
  * the pre-tokenizer, and BPE on each word. */
 #include "engine/base/utf8.h"
+#include "engine/text/jinja/str.h"
 #include "engine/text/tokenizer/parts.h"
 
 #include <string.h>
@@ -51,8 +52,37 @@ static bool normalize(struct encoding *encoding, struct marked_text text)
            match_added(encoding, &tokenizer->added_normalized, text, split_words);
 }
 
-static bool encode(struct tokenizer *tokenizer, struct marked_text text, struct tokens *out,
-                   struct error *err)
+static bool encode_part(struct encoding *encoding, struct marked_text text)
+{
+    return match_added(encoding, &encoding->tokenizer->added_raw, text, normalize);
+}
+
+static bool encode_segment(struct encoding *encoding, struct marked_text text)
+{
+    const struct tokenizer *tokenizer = encoding->tokenizer;
+    if (tokenizer->max_part_characters == 0 || text.size <= tokenizer->max_run_characters)
+        return encode_part(encoding, text);
+    size_t start = 0, run = 0;
+    bool in_space = false;
+    for (size_t at = 0, index = 0; at < text.size; index++) {
+        uint32_t character;
+        size_t length = unicode_first(text.text + at, text.size - at, &character);
+        run = str_is_space(character) == in_space ? run + 1 : 1;
+        in_space = str_is_space(character);
+        if (run > tokenizer->max_run_characters || index % tokenizer->max_part_characters == 0) {
+            if (!encode_part(encoding, marked_slice(text, start, at)))
+                return false;
+            start = at;
+            run = 1;
+        }
+        at += length;
+    }
+    return encode_part(encoding, marked_slice(text, start, text.size));
+}
+
+/* `cuts` is a prompt's, or NULL. */
+static bool encode(struct tokenizer *tokenizer, struct marked_text text, const struct buffer *cuts,
+                   struct tokens *out, struct error *err)
 {
     if (text.size == 0)
         return true;
@@ -67,13 +97,20 @@ static bool encode(struct tokenizer *tokenizer, struct marked_text text, struct 
                          "UTF-8 first",
                          (unsigned char)text.text[valid], valid);
     struct encoding encoding = {tokenizer, text.literal != NULL, out, err};
-    return match_added(&encoding, &tokenizer->added_raw, text, normalize);
+    size_t start = 0;
+    for (size_t i = 0; cuts && i < cuts->size / sizeof(size_t); i++) {
+        size_t end = ((const size_t *)cuts->data)[i];
+        if (!encode_segment(&encoding, marked_slice(text, start, end)))
+            return false;
+        start = end;
+    }
+    return encode_segment(&encoding, marked_slice(text, start, text.size));
 }
 
 bool tokenizer_encode(struct tokenizer *tokenizer, const char *text, size_t size,
                       struct tokens *out, struct error *err)
 {
-    return encode(tokenizer, (struct marked_text){.text = text, .size = size}, out, err);
+    return encode(tokenizer, (struct marked_text){.text = text, .size = size}, NULL, out, err);
 }
 
 static bool append_all(struct tokens *out, const struct tokens *more, struct error *err)
@@ -96,7 +133,7 @@ bool tokenizer_encode_prompt(struct tokenizer *tokenizer, const struct prompt *p
                              struct tokens *out, struct error *err)
 {
     struct marked_text text = {prompt->text.data, prompt->literal.data, prompt->text.size};
-    return prompt_check(prompt, err) && encode(tokenizer, text, out, err);
+    return prompt_check(prompt, err) && encode(tokenizer, text, &prompt->cuts, out, err);
 }
 
 size_t tokenizer_size(const struct tokenizer *tokenizer)

@@ -39,7 +39,7 @@ def test_only_the_needed_files_come_from_a_paged_listing(hub, shimmer_home):
     [
         (1, {"config.json", "generation_config.json"}),
         (2, {"tokenizer.json", "tiktoken.model", "tokenizer_config.json"}),
-        (4, {"chat_template.jinja", "tokenizer_config.json"}),
+        (4, {"chat_template.jinja", "config.json", "tokenizer_config.json"}),
         (8, {INDEX, FIRST, SECOND}),
     ],
 )

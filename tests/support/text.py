@@ -2,12 +2,13 @@
 
 import functools
 import json
+import lzma
 import random
 import subprocess
 
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 
-from support.programs import BUILD
+from support.programs import BUILD, vendor_file
 
 PHRASES = [
     "The quick brown fox doesn't jump; WE'LL see, I'M sure it'ſ fine.",
@@ -90,4 +91,11 @@ def save(tokenizer, folder):
     folder.mkdir(exist_ok=True)
     text = tokenizer.to_str() if isinstance(tokenizer, Tokenizer) else json.dumps(tokenizer)
     (folder / "tokenizer.json").write_text(text, encoding="utf-8")
+    return folder
+
+
+def real_deepseek_tokenizer(folder):
+    """Unpacks the vendor's tokenizer.json, and returns the folder."""
+    packed = vendor_file("models/deepseek-v41/tokenizer.json.xz")
+    (folder / "tokenizer.json").write_bytes(lzma.decompress(packed.read_bytes()))
     return folder

@@ -2,13 +2,13 @@
 
 import hashlib
 import json
-import lzma
 import subprocess
 
 import numpy as np
 import pytest
 
 from support.programs import BUILD, FIXTURES, vendor_file
+from support.text import real_deepseek_tokenizer
 
 TINY = {
     "vocab_size": 512,
@@ -31,8 +31,7 @@ def derive(config, tokens=(), folder=FIXTURES / "deepseek-v41", code=0):
 
 
 def test_the_real_tokenizer_gives_the_vendors_values(tmp_path):
-    packed = vendor_file("models/deepseek-v41/tokenizer.json.xz")
-    (tmp_path / "tokenizer.json").write_bytes(lzma.decompress(packed.read_bytes()))
+    real_deepseek_tokenizer(tmp_path)
     config = json.loads(vendor_file("models/deepseek-v41/config.json").read_text())["text_config"]
     derived = derive(config, [0, 671, 6102, 294, 8760, 344], tmp_path)
     digest = hashlib.sha256(np.array(derived["classes"], "<u4").tobytes()).hexdigest()

@@ -3,6 +3,7 @@
 #include "engine/base/common.h"
 #include "engine/base/file.h"
 #include "engine/base/json.h"
+#include "engine/text/chat.h"
 #include "engine/text/sampler.h"
 #include "engine/text/text_stream.h"
 
@@ -17,8 +18,11 @@ static struct error err;
 static struct buffer out;
 static struct tokens ids;
 
+static const char *model_folder;
+
 static bool run_open(const struct json *folder)
 {
+    model_folder = json_string(folder, "");
     tokenizer_close(tokenizer);
     tokenizer = tokenizer_open(json_string(folder, ""), &err);
     if (tokenizer)
@@ -77,6 +81,57 @@ static bool run_decode(const struct json *list)
     }
     buffer_append_text(&out, "]");
     return true;
+}
+
+static bool run_chat(const struct json *request)
+{
+    struct chat_format *format = chat_format_open(model_folder, &err);
+    struct prompt prompt = {0};
+    bool ok = format && chat_format_render(format, request, &prompt, &err) &&
+              tokenizer_encode_prompt(tokenizer, &prompt, &ids, &err);
+    prompt_free(&prompt);
+    chat_format_close(format);
+    return print_ids(ok);
+}
+
+static void collect(void *context, enum reply_channel channel, const char *text, size_t size)
+{
+    buffer_append((struct buffer *)context + channel, text, size);
+}
+
+/* Splits the reply to "request". Its "pieces" are token ids, or lists of ordinary bytes. Prints
+ * the reasoning, the content and the calls. */
+static bool run_split(const struct json *job)
+{
+    struct chat_format *format = chat_format_open(model_folder, &err);
+    struct prompt prompt = {0};
+    struct buffer channels[REPLY_CALLS + 1] = {0};
+    bool ok = format && chat_format_render(format, json_get(job, "request"), &prompt, &err);
+    struct reply_splitter splitter = reply_splitter_start(
+        ok ? chat_format_reply(format, &prompt) : (struct reply_form){0}, collect, channels);
+    const struct json *pieces = json_get(job, "pieces");
+    for (size_t i = 0; i < json_count(pieces); i++) {
+        const struct json *piece = json_at(pieces, i);
+        int32_t id = (int32_t)json_int(piece, -1);
+        size_t size;
+        const char *token = tokenizer_piece(tokenizer, id, &size);
+        struct buffer bytes = {0};
+        buffer_append(&bytes, token, size);
+        for (size_t at = 0; at < json_count(piece); at++)
+            buffer_append(&bytes, &(char){(char)json_int(json_at(piece, at), 0)}, 1);
+        reply_splitter_push(&splitter, bytes.data, bytes.size, tokenizer_is_special(tokenizer, id));
+        buffer_free(&bytes);
+    }
+    ok = reply_splitter_finish(&splitter, &err) && ok;
+    for (size_t channel = REPLY_REASONING; channel <= REPLY_CALLS; channel++) {
+        buffer_append_text(&out, channel == REPLY_REASONING ? "[" : ", ");
+        json_append_string(&out, buffer_text(&channels[channel]), channels[channel].size);
+        buffer_free(&channels[channel]);
+    }
+    buffer_append_text(&out, "]");
+    prompt_free(&prompt);
+    chat_format_close(format);
+    return ok;
 }
 
 static bool run_find(const struct json *text)
@@ -144,6 +199,7 @@ static const struct {
     {"open", run_open, false},         {"encode", run_encode, true},
     {"document", run_document, true},  {"prompt", run_prompt, true},
     {"decode", run_decode, true},      {"find", run_find, true},
+    {"chat", run_chat, true},          {"split", run_split, true},
     {"defaults", run_defaults, false}, {"distribution", run_distribution, false},
 };
 

@@ -12,8 +12,9 @@ struct merge {
 /* A word is a linked list of these. One that was merged into its left neighbour has the id -1. */
 struct symbol {
     int32_t id;
-    int32_t previous, next;    /* -1 at the ends */
-    const struct merge *merge; /* of this symbol with the next, or NULL */
+    int32_t previous, next; /* -1 at the ends */
+    int32_t merged;         /* the id of this symbol joined with the next, or -1 */
+    uint32_t rank;          /* of that merge */
 };
 
 struct bpe {
@@ -24,6 +25,8 @@ struct bpe {
     unsigned slot_bits;
     size_t merges_left;
 
+    const char *word; /* the one being encoded */
+    int32_t n_symbols;
     struct symbol *symbols;
     uint64_t *heap; /* rank << 32 | position, so that the leftmost of the best merges is on top */
     size_t n_heap, max_symbols;
@@ -113,30 +116,38 @@ static uint64_t heap_pop(struct bpe *bpe)
 static void offer(struct bpe *bpe, int32_t position)
 {
     struct symbol *symbol = &bpe->symbols[position];
-    symbol->merge = NULL;
+    symbol->merged = -1;
     if (symbol->next < 0)
         return;
-    const struct merge *merge = slot_of(bpe, pair_of(symbol->id, bpe->symbols[symbol->next].id));
-    if (merge->pair == 0)
-        return;
-    symbol->merge = merge;
-    heap_push(bpe, (uint64_t)merge->rank << 32 | (uint32_t)position);
+    const struct symbol *right = &bpe->symbols[symbol->next];
+    if (bpe->options.ids_are_ranks) {
+        int32_t end = right->next < 0 ? bpe->n_symbols : right->next;
+        symbol->merged =
+            vocabulary_find(bpe->vocabulary, bpe->word + position, (size_t)(end - position));
+        symbol->rank = (uint32_t)symbol->merged;
+    } else {
+        const struct merge *merge = slot_of(bpe, pair_of(symbol->id, right->id));
+        symbol->merged = merge->pair ? merge->merged : -1;
+        symbol->rank = merge->rank;
+    }
+    if (symbol->merged >= 0)
+        heap_push(bpe, (uint64_t)symbol->rank << 32 | (uint32_t)position);
 }
 
-static void merge_symbols(struct bpe *bpe, int32_t count)
+static void merge_symbols(struct bpe *bpe)
 {
-    for (int32_t position = 0; position < count; position++)
+    for (int32_t position = 0; position < bpe->n_symbols; position++)
         offer(bpe, position);
     while (bpe->n_heap > 0) {
         uint64_t key = heap_pop(bpe);
         int32_t position = (int32_t)(key & INT32_MAX);
         struct symbol *left = &bpe->symbols[position];
-        if (!left->merge || left->merge->rank != key >> 32)
+        if (left->merged < 0 || left->rank != key >> 32)
             continue; /* One of the two has changed since this was queued. */
         struct symbol *right = &bpe->symbols[left->next];
-        left->id = left->merge->merged;
+        left->id = left->merged;
         left->next = right->next;
-        *right = (struct symbol){.id = -1};
+        *right = (struct symbol){.id = -1, .merged = -1};
         if (left->next >= 0)
             bpe->symbols[left->next].previous = position;
         if (left->previous >= 0)
@@ -202,9 +213,10 @@ bool bpe_encode(struct bpe *bpe, const char *word, size_t size, bool plain, stru
         return emit(bpe, whole, plain, out, err);
     if (!reserve(bpe, size, err))
         return false;
-    int32_t count = spell(bpe, word, size);
-    merge_symbols(bpe, count);
-    for (int32_t at = count > 0 ? 0 : -1; at >= 0; at = bpe->symbols[at].next)
+    bpe->word = word;
+    bpe->n_symbols = spell(bpe, word, size);
+    merge_symbols(bpe);
+    for (int32_t at = bpe->n_symbols > 0 ? 0 : -1; at >= 0; at = bpe->symbols[at].next)
         if (!emit(bpe, bpe->symbols[at].id, plain, out, err))
             return false;
     return true;

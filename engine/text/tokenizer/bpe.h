@@ -6,6 +6,9 @@
 
 struct bpe_options {
     bool ignore_merges; /* a word that is a token is taken whole */
+    /* As in tiktoken, there is no list of merges: any two neighbours that spell a token join, the
+     * lowest id first. Every byte must have a token. */
+    bool ids_are_ranks;
     int32_t unknown_id; /* for a byte without a token; with -1 such a byte is dropped */
     bool fuse_unknown;  /* a run of such bytes is one token */
 };

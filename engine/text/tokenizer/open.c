@@ -47,17 +47,25 @@ bool tokenizer_add_token(struct tokenizer *tokenizer, struct added_token token, 
     return added_set_add(&tokenizer->added_normalized, &token, err);
 }
 
+static bool load(struct tokenizer *tokenizer, const char *folder, struct error *err)
+{
+    struct path json, ranks;
+    if (!path_format(&json, err, "%s/tokenizer.json", folder) ||
+        !path_format(&ranks, err, "%s/tiktoken.model", folder))
+        return false;
+    if (!path_exists(json.text) && path_exists(ranks.text))
+        return tokenizer_load_tiktoken(tokenizer, folder, ranks.text, err);
+    return tokenizer_load_json(tokenizer, json.text, err);
+}
+
 struct tokenizer *tokenizer_open(const char *folder, struct error *err)
 {
-    struct path path;
-    if (!path_format(&path, err, "%s/tokenizer.json", folder))
-        return NULL;
     struct tokenizer *tokenizer = calloc(1, sizeof *tokenizer);
     if (!tokenizer) {
         error_no_memory(err, "the tokenizer");
         return NULL;
     }
-    if (!tokenizer_load_json(tokenizer, path.text, err)) {
+    if (!load(tokenizer, folder, err)) {
         tokenizer_close(tokenizer);
         return NULL;
     }

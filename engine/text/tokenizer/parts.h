@@ -17,6 +17,9 @@ struct tokenizer {
     struct added_set added_normalized; /* matched after it, by their own normal form */
     struct added_set added_names;      /* all of them as they are written, for tokenizer_find */
     struct tokens document_prefix, document_suffix;
+    /* If not 0, text is first cut into parts of this many characters, and then wherever a run of
+     * white space, or a run without any, grows past the second number. */
+    size_t max_part_characters, max_run_characters;
 };
 
 /* Adds a token, whose id may be one of the vocabulary's, and decides whether it is a control. */
@@ -25,3 +28,5 @@ bool tokenizer_add_token(struct tokenizer *tokenizer, struct added_token token, 
 
 /* The loaders. */
 bool tokenizer_load_json(struct tokenizer *tokenizer, const char *path, struct error *err);
+bool tokenizer_load_tiktoken(struct tokenizer *tokenizer, const char *folder, const char *path,
+                             struct error *err);
