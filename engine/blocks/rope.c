@@ -58,3 +58,23 @@ void rope_rotate_halves(const struct rope *rope, const float *turns, float *head
         head[n_pairs + i] = second * turns[i] + first * turns[n_pairs + i];
     }
 }
+
+static void rotate_adjacent(size_t n_pairs, const float *turns, float direction, float *pairs)
+{
+    for (size_t i = 0; i < n_pairs; i++) {
+        float first = pairs[2 * i], second = pairs[2 * i + 1];
+        float cosine = turns[i], sine = direction * turns[n_pairs + i];
+        pairs[2 * i] = first * cosine - second * sine;
+        pairs[2 * i + 1] = second * cosine + first * sine;
+    }
+}
+
+void rope_rotate_tail(const struct rope *rope, const float *turns, float *head, size_t width)
+{
+    rotate_adjacent(rope->n_pairs, turns, 1, head + width - 2 * rope->n_pairs);
+}
+
+void rope_unrotate_tail(const struct rope *rope, const float *turns, float *head, size_t width)
+{
+    rotate_adjacent(rope->n_pairs, turns, -1, head + width - 2 * rope->n_pairs);
+}

@@ -34,3 +34,6 @@ void rope_init(struct rope *rope, const struct rope_config *config);
 void rope_turns(const struct rope *rope, size_t position, float *turns);
 /* Rotates component i with component i + n_pairs. */
 void rope_rotate_halves(const struct rope *rope, const float *turns, float *head);
+/* Rotates components 2i and 2i + 1 among the last 2 * n_pairs of head[width], and undoes that. */
+void rope_rotate_tail(const struct rope *rope, const float *turns, float *head, size_t width);
+void rope_unrotate_tail(const struct rope *rope, const float *turns, float *head, size_t width);
