@@ -127,6 +127,23 @@ void bind_vector(struct binder *binder, const float **vector, size_t count, cons
     add_entry(binder, (struct trunk_entry){TRUNK_VECTOR, .vector = vector}, 1, count, name.text);
 }
 
+void bind_integers(struct binder *binder, const float **vector, size_t count, const char *format,
+                   ...)
+{
+    struct name name;
+    FORMAT_INTO(name.text, format);
+    const struct checkpoint *checkpoint = binder->model->checkpoint;
+    struct trunk_entry entry = {TRUNK_VECTOR, .integers = true, .vector = vector,
+                                .shape = matrix_view(WEIGHT_F32, 1, count, NULL, NULL)};
+    if (!binder->failed && checkpoint) {
+        entry.tensors[PLANE_CODES] =
+            layout_find_integers(checkpoint, name.text, count, binder->err);
+        binder->failed = !entry.tensors[PLANE_CODES];
+    }
+    if (!binder->failed)
+        buffer_append(&binder->model->entry_table, &entry, sizeof entry);
+}
+
 size_t bind_state(struct binder *binder, size_t page_bytes, size_t page_positions)
 {
     struct buffer *table = &binder->model->region_table;

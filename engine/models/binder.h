@@ -49,6 +49,10 @@ bool config_lists(struct binder *binder, const char *keys, size_t number);
 void config_require(struct binder *binder, bool holds, const char *rule);
 /* rope_theta and rope_scaling, or the rope_parameters that transformers 5 saves in their place. */
 struct rope_config config_rope(struct binder *binder, size_t n_dims, double default_theta);
+/* The same for a family that finds its own theta, and its own object of scaling settings or NULL.
+ */
+struct rope_config config_rope_from(struct binder *binder, const struct json *scaling,
+                                    size_t n_dims, double theta);
 
 /* ---- The weights (binder.c). A name is a printf format. The field is filled when the trunk is
  * loaded, so it must lie in memory from binder_alloc. ---- */
@@ -63,6 +67,9 @@ void bind_lookup(struct binder *binder, struct matrix *matrix, size_t rows, size
                  const char *format, ...) PRINTF_LIKE(5, 6);
 void bind_vector(struct binder *binder, const float **vector, size_t count, const char *format, ...)
     PRINTF_LIKE(4, 5);
+/* A vector that is stored as I64 or I32. Its values are exact up to 2^24. */
+void bind_integers(struct binder *binder, const float **vector, size_t count, const char *format,
+                   ...) PRINTF_LIKE(4, 5);
 
 /* One way to name a layer's experts, after a prefix. Either each has its own three tensors, named
  * by `experts`, its number, a dot and one of `matrices`; or all share two, gate_up [E][2I][H] with

@@ -99,16 +99,25 @@ static void read_yarn(struct binder *binder, struct rope_config *rope, double ma
 
 struct rope_config config_rope(struct binder *binder, size_t n_dims, double default_theta)
 {
-    struct rope_config rope = {.n_dims = n_dims, .factor = 1, .magnitude = 1};
-    rope.theta = config_number(binder, "rope_theta", default_theta);
-    double max_positions = config_number(binder, "max_position_embeddings", 1);
+    double theta = config_number(binder, "rope_theta", default_theta);
     const struct json *outer = binder->config;
     /* rope_scaling is added by hand to stretch the context, so where both exist it is the newer. */
+    const struct json *scaling = config_get(binder, "rope_scaling|rope_parameters");
     binder->config = json_get(outer, "rope_parameters");
-    rope.theta = config_number(binder, "rope_theta", rope.theta);
-    if (json_get(outer, "rope_scaling"))
-        binder->config = json_get(outer, "rope_scaling");
-    rope.theta = config_number(binder, "rope_theta", rope.theta);
+    theta = config_number(binder, "rope_theta", theta);
+    binder->config = scaling;
+    theta = config_number(binder, "rope_theta", theta);
+    binder->config = outer;
+    return config_rope_from(binder, scaling, n_dims, theta);
+}
+
+struct rope_config config_rope_from(struct binder *binder, const struct json *scaling,
+                                    size_t n_dims, double theta)
+{
+    struct rope_config rope = {.n_dims = n_dims, .theta = theta, .factor = 1, .magnitude = 1};
+    double max_positions = config_number(binder, "max_position_embeddings", 1);
+    const struct json *outer = binder->config;
+    binder->config = scaling;
     config_require(binder, !binder->config || json_kind(binder->config) == JSON_OBJECT,
                    "rope_scaling and rope_parameters must be objects");
 

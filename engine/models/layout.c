@@ -194,3 +194,31 @@ enum weight_type layout_assumed_type(const char *config_dtype)
             return layouts[i].type;
     return WEIGHT_BF16;
 }
+
+const struct tensor *layout_find_integers(const struct checkpoint *checkpoint, const char *name,
+                                          size_t count, struct error *err)
+{
+    const struct tensor *tensor = checkpoint_find(checkpoint, name);
+    if (tensor && ((strcmp(tensor->dtype, "I64") == 0 && tensor->size == count * sizeof(int64_t)) ||
+                   (strcmp(tensor->dtype, "I32") == 0 && tensor->size == count * sizeof(int32_t))))
+        return tensor;
+    error_format(err, ERROR_INVALID,
+                 "the weights in %s lack a tensor %s of %zu integers, which config.json calls for; "
+                 "are they of the same model?",
+                 checkpoint->source->location, name, count);
+    return NULL;
+}
+
+void layout_widen_integers(const struct tensor *tensor, const uint8_t *stored, size_t count,
+                           float *out)
+{
+    size_t size = tensor->size / count;
+    for (size_t i = 0; i < count; i++) {
+        union {
+            int64_t wide;
+            int32_t narrow;
+        } value = {0};
+        memcpy(&value, stored + i * size, size);
+        out[i] = size == sizeof value.wide ? (float)value.wide : (float)value.narrow;
+    }
+}

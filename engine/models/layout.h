@@ -20,3 +20,9 @@ bool layout_find(const struct checkpoint *checkpoint, const char *name, size_t c
 bool layout_check_halves(const struct stored_matrix *stored, size_t half_rows, struct error *err);
 /* The type that a config implies for its matrices, when there are no headers to look at. */
 enum weight_type layout_assumed_type(const char *config_dtype);
+
+/* A tensor of `count` values of the type I64 or I32, and the conversion of its bytes. */
+const struct tensor *layout_find_integers(const struct checkpoint *checkpoint, const char *name,
+                                          size_t count, struct error *err);
+void layout_widen_integers(const struct tensor *tensor, const uint8_t *stored, size_t count,
+                           float *out);

@@ -29,6 +29,7 @@ enum trunk_role {
 struct trunk_entry {
     enum trunk_role role;
     bool sensitive;                            /* never quantised */
+    bool integers;                             /* a vector of I64 or I32 */
     struct matrix shape;                       /* without data; a vector is one row */
     const struct tensor *tensors[PLANE_COUNT]; /* NULL if the model was opened from its config */
     struct matrix *matrix;

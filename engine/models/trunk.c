@@ -4,6 +4,7 @@
 #include "engine/base/log.h"
 #include "engine/base/memory.h"
 #include "engine/base/units.h"
+#include "engine/models/layout.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -94,7 +95,10 @@ static bool load_vector(struct trunk *trunk, const struct model *model,
                   : error_no_memory(err, tensor->name);
     if (ok) {
         struct matrix row = matrix_view(entry->shape.type, 1, entry->shape.cols, stored, NULL);
-        compute_decode_row(compute, &row, 0, values);
+        if (entry->integers)
+            layout_widen_integers(tensor, stored, entry->shape.cols, values);
+        else
+            compute_decode_row(compute, &row, 0, values);
         *entry->vector = values;
     }
     free(stored);
