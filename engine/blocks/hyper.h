@@ -19,8 +19,8 @@ struct hyper_weights {
 };
 
 struct hyper_mix {
-    float pre[HYPER_MAX_STREAMS];                       /* each stream's share of an input */
-    float post[HYPER_MAX_STREAMS];                      /* the output's weight in each stream */
+    float pre[HYPER_MAX_STREAMS];                        /* each stream's share of an input */
+    float post[HYPER_MAX_STREAMS];                       /* the output's weight in each stream */
     float combine[HYPER_MAX_STREAMS][HYPER_MAX_STREAMS]; /* [from][to] */
 };
 

@@ -169,7 +169,8 @@ bool indexer_select(struct compute *compute, const struct indexer_shape *shape,
 
     size_t together = min_size(n_rows, n_threads);
     size_t tile_floats = n_threads * key_tile_floats(shape->head_dim);
-    if (!work_area_reserve(&compute->work, (tile_floats + together * job.row_floats) * sizeof(float),
+    if (!work_area_reserve(&compute->work,
+                           (tile_floats + together * job.row_floats) * sizeof(float),
                            "the indexer's scores", err))
         return false;
     job.tiles = compute->work.bytes;

@@ -26,8 +26,8 @@ struct selection {
 struct indexer_row {
     const uint8_t *keys;
     size_t n_keys;
-    const float *queries; /* [n_heads][head_dim] */
-    const float *weights; /* [n_heads] */
+    const float *queries;      /* [n_heads][head_dim] */
+    const float *weights;      /* [n_heads] */
     struct selection *entries; /* with room for top_k */
     struct selection *blocks;  /* with room for top_blocks */
 };

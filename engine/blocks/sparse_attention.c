@@ -34,7 +34,8 @@ static void gather(const struct job *job, const struct sparse_attention_row *row
     for (size_t i = first; i < first + tile->n_keys; i++) {
         float *key = tile->keys + (i - first) * tile->stride;
         if (i < n_window) {
-            packing_decode(job->compute, &shape->window_packing, history_item(&row->window, i), key);
+            packing_decode(job->compute, &shape->window_packing, history_item(&row->window, i),
+                           key);
         } else {
             size_t entry = row->chosen ? row->chosen[i - n_window] : i - n_window;
             packing_decode(job->compute, &shape->entry_packing, row->entries + entry * entry_bytes,
