@@ -2,6 +2,7 @@
 
 #include "engine/kernels/vector.h"
 
+#include <assert.h>
 #include <math.h>
 
 static size_t first_channel(const struct compressor *compressor, size_t back)
@@ -13,6 +14,7 @@ static void read_gates(const struct compute *compute, const struct compressor *c
                        const struct history *gates, size_t back, float *out)
 {
     size_t first = first_channel(compressor, back), width = compressor->width;
+    assert(compressor->ratio > 0);
     size_t slot = (gates->position - back) % compressor->ratio;
     memcpy(out, (const float *)history_item(gates, back) + first, width * sizeof *out);
     if (compressor->position_bias)

@@ -29,5 +29,4 @@ struct family {
 };
 
 extern const struct family granitemoe_family, kimi_k3_family, olmoe_family, qwen3_moe_family;
-extern const struct family granitemoe_family, olmoe_family, qwen3_moe_family;
 extern const struct family deepseek_v4_family, deepseek_v41_family;

@@ -10,12 +10,8 @@
 #define MAX_CONFIG_BYTES (16 * MIB)
 
 static const struct family *const families[] = {
-    &deepseek_v4_family,
-    &deepseek_v41_family,
-    &granitemoe_family,
-    &kimi_k3_family,
-    &olmoe_family,
-    &qwen3_moe_family,
+    &deepseek_v41_family, &deepseek_v4_family, &granitemoe_family,
+    &kimi_k3_family,      &olmoe_family,       &qwen3_moe_family,
 };
 
 static bool read_config(struct model *model, const char *path, struct error *err)

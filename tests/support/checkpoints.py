@@ -17,6 +17,8 @@ OLMOE = FIXTURES / "olmoe"  # f16, one file
 QWEN = FIXTURES / "qwen3_moe"  # bf16, sharded, five slices an expert
 SMALLEST = FIXTURES / "granitemoe-fused"  # f32, one file, untied
 MODELS = sorted(path.parent for path in FIXTURES.glob("*/logits.f32"))
+# The families that were trained with rounded caches, whose references can round as well.
+ROUNDED = sorted(path.parent for path in FIXTURES.glob("*/logits-rounded.f32"))
 VARIANTS = sorted(FIXTURES.glob("*/variants/*"))
 PROMPT = [40, 270, 7, 133, 299, 81, 12, 205, 66]
 
