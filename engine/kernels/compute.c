@@ -1,3 +1,4 @@
+#include "engine/kernels/integer.h"
 #include "engine/kernels/workspace.h"
 
 #include <assert.h>
@@ -8,7 +9,8 @@
 #define TASKS_PER_THREAD 8
 #define MIN_TASK_ROWS 16
 #define MAX_TASK_ROWS 512
-#define STAGE_VECTORS 16 /* the inputs that one task copies or converts */
+#define STAGE_VECTORS 16              /* the inputs that one task copies or converts */
+#define LEAST_INPUT_BYTES (256 * KIB) /* an int8 vector of 200,000 values */
 
 bool work_area_reserve(struct work_area *area, size_t size, const char *what, struct error *err)
 {
@@ -32,7 +34,9 @@ static bool start(struct compute *compute, const char *isa, size_t n_threads, st
         return false;
     compute->scratch = aligned_alloc(alignof(struct multiply_scratch),
                                      pool_size(compute->pool) * sizeof *compute->scratch);
-    return compute->scratch || error_no_memory(err, "the threads' scratch");
+    if (!compute->scratch)
+        return error_no_memory(err, "the threads' scratch");
+    return work_area_reserve(&compute->inputs, LEAST_INPUT_BYTES, "a batch's inputs", err);
 }
 
 struct compute *compute_new(const char *isa, size_t n_threads, struct error *err)
@@ -80,11 +84,28 @@ static void f32_encode(const struct isa *isa, const float *values, size_t cols, 
     isa->weights[WEIGHT_F32].encode(values, cols, out);
 }
 
+static size_t int8_bytes(size_t cols)
+{
+    return divide_up(cols, BLOCK_COLS) * sizeof(struct input_block);
+}
+
+static void int8_encode(const struct isa *isa, const float *values, size_t cols, void *out)
+{
+    isa->vectors->round_inputs(values, cols, false, out);
+}
+
+static void evens_first_encode(const struct isa *isa, const float *values, size_t cols, void *out)
+{
+    isa->vectors->round_inputs(values, cols, true, out);
+}
+
 static const struct {
     size_t (*bytes)(size_t cols);
     void (*encode)(const struct isa *isa, const float *values, size_t cols, void *out);
 } input_formats[INPUT_FORM_COUNT] = {
     [INPUT_F32] = {f32_bytes, f32_encode},
+    [INPUT_INT8] = {int8_bytes, int8_encode},
+    [INPUT_INT8_EVENS_FIRST] = {int8_bytes, evens_first_encode},
 };
 
 size_t input_bytes(enum input_form form, size_t cols)
@@ -125,6 +146,7 @@ struct pass {
     size_t n_products;
     const float *x;
     size_t n_vectors, cols;
+    size_t n_done; /* the vectors before x */
     bool precise;
     enum input_form form;
     const uint8_t *inputs;
@@ -188,7 +210,7 @@ static void product_task(void *context, size_t index, size_t thread)
     size_t block = vectors_per_block(pass->n_vectors);
     for (size_t first = 0; first < pass->n_vectors; first += block) {
         job.n_vectors = min_size(block, pass->n_vectors - first);
-        job.out = product->out + first * weights->rows + job.row;
+        job.out = product->out + (pass->n_done + first) * weights->rows + job.row;
         for (size_t v = 0; v < job.n_vectors; v++)
             inputs[v] = pass->inputs + (first + v) * pass->input_stride;
         multiply(pass->compute->isa, &job, &pass->compute->scratch[thread]);
@@ -209,8 +231,15 @@ static void run_pass(struct pass *pass)
     pass->task_rows = min_size(round_up(share, MIN_TASK_ROWS), MAX_TASK_ROWS);
     for (size_t i = 0; i < pass->n_products; i++)
         n_tasks += divide_up(rows_in_pass(pass, &pass->products[i]), pass->task_rows);
-    stage_inputs(pass);
-    pool_run(pool, n_tasks, product_task, pass);
+    size_t n_vectors = pass->n_vectors, most = n_vectors;
+    if (pass->form != INPUT_F32)
+        most = max_size(pass->compute->inputs.size / staged_stride(pass->form, pass->cols), 1);
+    for (; pass->n_done < n_vectors; pass->n_done += pass->n_vectors) {
+        pass->n_vectors = min_size(most, n_vectors - pass->n_done);
+        stage_inputs(pass);
+        pool_run(pool, n_tasks, product_task, pass);
+        pass->x += pass->n_vectors * pass->cols;
+    }
 }
 
 void compute_products(struct compute *compute, const struct product *products, size_t n_products,

@@ -15,7 +15,8 @@ void compute_free(struct compute *compute);
 const char *compute_isa(const struct compute *compute);
 struct pool *compute_pool(const struct compute *compute);
 
-/* Sizes the scratch for batches of up to `n_vectors` inputs of up to `cols` values. */
+/* Sizes the scratch for batches of up to `n_vectors` inputs of up to `cols` values. A larger
+ * batch works, more slowly. */
 bool compute_reserve(struct compute *compute, size_t n_vectors, size_t cols, struct error *err);
 
 /* The bytes of one vector of `cols` values in a form, and the conversion to it. Any bytes of that

@@ -9,6 +9,7 @@
 #include "engine/kernels/minifloat.h"
 
 #define FP8_SHIFT 8
+#define FP8_STRIP_VECTORS 2
 #define FP8_BLOCK 32 /* every type's scale is constant over this many columns */
 
 static inline float fp8_factor(enum scale_type type, const uint8_t *scale)
@@ -57,6 +58,9 @@ static inline const uint8_t *fp8_scale_at(const struct fp8_scales *scales, size_
 
 void decode_fp8_scalar(const struct matrix *matrix, size_t row, size_t col, size_t n_cols,
                        float *out);
+void decode_fp8_avx2(const struct matrix *matrix, size_t row, size_t col, size_t n_cols,
+                     float *out);
+void strip_fp8_avx2(const struct strip *strip);
 
 /* The rows of a kernel table for the types that differ only in their scales. */
 #define FP8_KERNELS(...)                                                                           \

@@ -77,3 +77,72 @@ void decode_integer_scalar(const struct matrix *matrix, size_t row, size_t col, 
             out[done + i] = block.scale * (float)block.codes[i] - block.min;
     }
 }
+
+static size_t input_position(size_t col, bool evens_first)
+{
+    return evens_first ? col % 2 * (BLOCK_COLS / 2) + col / 2 : col;
+}
+
+void round_inputs_scalar(const float *values, size_t count, bool evens_first, void *out)
+{
+    struct input_block *block = out;
+    for (size_t first = 0; first < count; first += BLOCK_COLS, block++) {
+        size_t n_values = min_size(BLOCK_COLS, count - first), largest = 0;
+        for (size_t i = 0; i < n_values; i++)
+            largest = max_size(largest, float_bits(fabsf(values[first + i])));
+        float inverse;
+        if (!input_block_start(block, (uint32_t)largest, &inverse))
+            continue;
+        int16_t totals[2] = {0};
+        for (size_t i = 0; i < n_values; i++) {
+            size_t at = input_position(i, evens_first);
+            block->codes[at] = (int8_t)rintf(values[first + i] * inverse);
+            totals[at / 2 % 2] = (int16_t)(totals[at / 2 % 2] + block->codes[at]);
+        }
+        memcpy(block->totals, totals, sizeof totals);
+    }
+}
+
+/* A block as products see it: its codes in the order of the inputs', and no tiny E8M0 scale. */
+static struct block block_for_product(const struct matrix *matrix, size_t row, size_t index)
+{
+    const struct weight_format *format = weight_format(matrix->type);
+    struct block stored = {0};
+    types[matrix->type].unpack(matrix, row, index, &stored);
+    struct block block = stored;
+    for (size_t i = 0; format->input == INPUT_INT8_EVENS_FIRST && i < BLOCK_COLS; i++)
+        block.codes[input_position(i, true)] = stored.codes[i];
+    if (format->scale == SCALE_E8M0 && block.scale < e8m0_to_float(E8M0_LEAST - 1))
+        block.scale = 0;
+    return block;
+}
+
+static float add_block(float sum, const struct block *w, bool has_min, const struct input_block *x)
+{
+    int dot = 0, total = 0;
+    for (size_t i = 0; i < BLOCK_COLS; i++) {
+        dot += w->codes[i] * x->codes[i];
+        total += x->codes[i];
+    }
+    float scale;
+    memcpy(&scale, x->scale, sizeof scale);
+    sum = fmaf((float)dot * scale, w->scale, sum);
+    return has_min ? fmaf(-((float)total * scale), w->min, sum) : sum;
+}
+
+void band_scalar(const struct band *band)
+{
+    const struct matrix *weights = band->weights;
+    for (size_t r = 0; r < band->n_rows; r++) {
+        for (size_t col = 0; col < weights->cols; col += BLOCK_COLS) {
+            struct block block = block_for_product(weights, band->row + r, col / BLOCK_COLS);
+            float *out = band->out + col / band->segment * band->segment_stride + r;
+            for (size_t v = 0; v < band->n_vectors; v++) {
+                const struct input_block *inputs = band->inputs[v];
+                float *sum = out + v * band->vector_stride;
+                *sum = add_block(col % band->segment ? *sum : 0, &block,
+                                 types[weights->type].has_min, &inputs[col / BLOCK_COLS]);
+            }
+        }
+    }
+}

@@ -41,6 +41,28 @@ struct strip {
     struct lookahead ahead;
 };
 
+#define BAND_HEIGHT 16
+#define BAND_PANEL_BYTES (20 * KIB)
+
+/* Up to BAND_HEIGHT rows of an integer type times any number of int8 vectors. Each segment of a row
+ * is one chain from +0 over its blocks of 32, in order:
+ *
+ *     sum = fma(dot * input's scale, weights' scale, sum)
+ *     sum = fma(-(total * input's scale), weights' min, sum)    if the type has a min
+ *
+ * where `dot` is the integer dot product of the codes and `total` the sum of the input's. */
+struct band {
+    const struct matrix *weights;
+    size_t row, n_rows, segment;
+    const void *const *inputs; /* [n_vectors] */
+    size_t n_vectors;
+    float *out; /* [segment * segment_stride + vector * vector_stride + row in the band] */
+    size_t segment_stride, vector_stride;
+    void *panel;     /* BAND_PANEL_BYTES of scratch, on a cache line's boundary */
+    uintptr_t ahead; /* weights to prefetch in the course of the work; only a hint */
+    size_t ahead_bytes;
+};
+
 /* c[m][n] = (c[m][n] or +0) + the sum over k of a[m][k] * b[k][n], by fused multiply-adds in the
  * order of k. This is the product for attention, whose b is a page of the cache. */
 struct mix {
@@ -62,7 +84,14 @@ struct weight_kernels {
     /* For the types that a cache may have. Encoding saturates. */
     void (*encode)(const float *values, size_t count, void *out);
     void (*mix)(const struct mix *mix);
+    /* `strip` serves up to this many vectors, when segments are multiples of `strip_cols`. */
+    size_t strip_vectors, strip_cols;
+    /* For the types whose input form is int8. */
+    void (*band)(const struct band *band);
 };
+
+/* Up to 24 vectors it is cheaper to widen a weight for each tile than to store it widened. */
+#define PLAIN_STRIP .strip_vectors = 24, .strip_cols = 1
 
 enum unary {
     UNARY_EXP,
@@ -92,6 +121,8 @@ struct vector_kernels {
     void (*situ)(float *y, const float *gate, const float *up, float gate_limit, float up_limit,
                  size_t count);
     void (*map)(enum unary function, float *y, const float *x, size_t count);
+    /* To INPUT_INT8, or with `evens_first` to INPUT_INT8_EVENS_FIRST. */
+    void (*round_inputs)(const float *values, size_t count, bool evens_first, void *out);
     /* sums[i] += fixed(terms[t * stride + i] * weight) for each t below n_terms. If a term is out
      * of range it returns false, and the sums are of no use. */
     bool (*add_fixed)(int64_t *sums, const float *terms, size_t n_terms, size_t stride,

@@ -50,3 +50,17 @@ INLINE float lanes_sum(__m256 lanes)
 {
     return _mm_cvtss_f32(lanes_sum4(lanes, lanes, lanes, lanes));
 }
+
+INLINE void prefetch(uintptr_t address)
+{
+    /* An integer, because it may point outside any object. */
+    _mm_prefetch((const char *)address, _MM_HINT_T1); // NOLINT(performance-no-int-to-ptr)
+}
+
+INLINE void store_sums(float *out, __m128 sums, size_t n_rows)
+{
+    if (n_rows == STRIP_ROWS)
+        _mm_storeu_ps(out, sums);
+    else
+        _mm_maskstore_ps(out, _mm256_castsi256_si128(first_lanes(n_rows)), sums);
+}

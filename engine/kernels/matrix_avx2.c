@@ -37,12 +37,6 @@ INLINE __m256 load_rest(enum weight_type type, const uint8_t *codes, size_t inde
     return load(type, padded, 0);
 }
 
-INLINE void prefetch(uintptr_t address)
-{
-    /* An integer, because it may point outside any object. */
-    _mm_prefetch((const char *)address, _MM_HINT_T1); // NOLINT(performance-no-int-to-ptr)
-}
-
 INLINE void decode(enum weight_type type, const struct matrix *matrix, size_t row, size_t col,
                    size_t n_cols, float *out)
 {
@@ -75,14 +69,6 @@ __attribute__((noinline)) static void add_rest(enum weight_type type, size_t n_v
 #define EACH_SUM(v, r)                                                                             \
     UNROLLED for (size_t v = 0; (v) < n_vectors; (v)++)                                            \
         UNROLLED for (size_t r = 0; (r) < STRIP_ROWS; (r)++)
-
-INLINE void store_sums(float *out, __m128 sums, size_t n_rows)
-{
-    if (n_rows == STRIP_ROWS)
-        _mm_storeu_ps(out, sums);
-    else
-        _mm_maskstore_ps(out, _mm256_castsi256_si128(first_lanes(n_rows)), sums);
-}
 
 /* The strip's rows times n_vectors of its vectors, starting with `first`. */
 INLINE void tile(enum weight_type type, size_t n_vectors, const struct strip *s, size_t first,
@@ -297,12 +283,13 @@ static void mix_f16_avx2(const struct mix *mix)
 }
 
 const struct weight_kernels weight_kernels_avx2[WEIGHT_TYPE_COUNT] = {
-    [WEIGHT_F32] = {decode_f32_avx2, strip_f32_avx2, encode_f32_avx2, mix_f32_avx2},
-    [WEIGHT_F16] = {decode_f16_avx2, strip_f16_avx2, encode_f16_avx2, mix_f16_avx2},
-    [WEIGHT_BF16] = {decode_bf16_avx2, strip_bf16_avx2, NULL, NULL},
-    FP8_KERNELS(.decode = decode_fp8_scalar),
-    [WEIGHT_MXFP4] = {.decode = decode_integer_scalar},
-    [WEIGHT_Q8_0] = {.decode = decode_integer_scalar},
-    [WEIGHT_Q4_0] = {.decode = decode_integer_scalar},
-    [WEIGHT_Q4_K] = {.decode = decode_integer_scalar},
+    [WEIGHT_F32] = {decode_f32_avx2, strip_f32_avx2, encode_f32_avx2, mix_f32_avx2, PLAIN_STRIP},
+    [WEIGHT_F16] = {decode_f16_avx2, strip_f16_avx2, encode_f16_avx2, mix_f16_avx2, PLAIN_STRIP},
+    [WEIGHT_BF16] = {decode_bf16_avx2, strip_bf16_avx2, PLAIN_STRIP},
+    FP8_KERNELS(decode_fp8_avx2, strip_fp8_avx2, .strip_vectors = FP8_STRIP_VECTORS,
+                .strip_cols = FP8_BLOCK),
+    [WEIGHT_MXFP4] = {decode_integer_scalar, .band = band_mxfp4_avx2},
+    [WEIGHT_Q8_0] = {decode_integer_scalar, .band = band_q8_0_avx2},
+    [WEIGHT_Q4_0] = {decode_integer_scalar, .band = band_q4_0_avx2},
+    [WEIGHT_Q4_K] = {decode_integer_scalar, .band = band_q4_k_avx2},
 };

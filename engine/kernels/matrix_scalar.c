@@ -120,12 +120,13 @@ static void mix_f16_scalar(const struct mix *mix)
 }
 
 const struct weight_kernels weight_kernels_scalar[WEIGHT_TYPE_COUNT] = {
-    [WEIGHT_F32] = {decode_f32_scalar, strip_f32_scalar, encode_f32_scalar, mix_f32_scalar},
-    [WEIGHT_F16] = {decode_f16_scalar, NULL, encode_f16_scalar, mix_f16_scalar},
-    [WEIGHT_BF16] = {decode_bf16_scalar, NULL, NULL, NULL},
+    [WEIGHT_F32] = {decode_f32_scalar, strip_f32_scalar, encode_f32_scalar, mix_f32_scalar,
+                    PLAIN_STRIP},
+    [WEIGHT_F16] = {decode_f16_scalar, .encode = encode_f16_scalar, .mix = mix_f16_scalar},
+    [WEIGHT_BF16] = {.decode = decode_bf16_scalar},
     FP8_KERNELS(.decode = decode_fp8_scalar),
-    [WEIGHT_MXFP4] = {.decode = decode_integer_scalar},
-    [WEIGHT_Q8_0] = {.decode = decode_integer_scalar},
-    [WEIGHT_Q4_0] = {.decode = decode_integer_scalar},
-    [WEIGHT_Q4_K] = {.decode = decode_integer_scalar},
+    [WEIGHT_MXFP4] = {decode_integer_scalar, .band = band_scalar},
+    [WEIGHT_Q8_0] = {decode_integer_scalar, .band = band_scalar},
+    [WEIGHT_Q4_0] = {decode_integer_scalar, .band = band_scalar},
+    [WEIGHT_Q4_K] = {decode_integer_scalar, .band = band_scalar},
 };

@@ -2,8 +2,6 @@
 
 #include <assert.h>
 
-/* Up to here it is cheaper to convert a weight for each tile than to store it converted. */
-#define DIRECT_VECTORS 24
 /* How far ahead a stream is prefetched: memory's latency times its bandwidth, and to spare. */
 #define AHEAD_BYTES 2048
 
@@ -115,6 +113,42 @@ static void multiply_panels(const struct isa *isa, const struct multiplication *
             multiply_block(isa, job, first, col, panel_cols(job, col), scratch);
 }
 
+static void prefetch_scales(const struct matrix *weights, size_t row)
+{
+    size_t stride = weights->strides[PLANE_SCALES];
+    size_t end = min_size(row + BAND_HEIGHT, weights->rows) * stride;
+    if (stride != plane_row_bytes(weights->type, PLANE_SCALES, weights->cols))
+        return;
+    for (size_t at = row * stride; at < end; at += CACHE_LINE)
+        __builtin_prefetch(weights->planes[PLANE_SCALES] + at, 0, 2);
+}
+
+static void multiply_bands(void (*kernel)(const struct band *), const struct multiplication *job,
+                           struct multiply_scratch *scratch)
+{
+    const struct matrix *weights = job->weights;
+    size_t band_bytes = BAND_HEIGHT * plane_row_bytes(weights->type, PLANE_CODES, weights->cols);
+    size_t rows_ahead = BAND_HEIGHT * divide_up(AHEAD_BYTES, band_bytes);
+    struct band band = {
+        .weights = weights,
+        .segment = job->segment,
+        .inputs = job->inputs,
+        .n_vectors = job->n_vectors,
+        .segment_stride = job->segment_stride,
+        .vector_stride = job->vector_stride,
+        .panel = scratch->band_panel,
+        .ahead_bytes = band_bytes == BAND_HEIGHT * weights->strides[PLANE_CODES] ? band_bytes : 0,
+    };
+    for (size_t r = 0; r < job->n_rows; r += BAND_HEIGHT) {
+        band.row = job->row + r;
+        band.n_rows = min_size(BAND_HEIGHT, job->n_rows - r);
+        band.out = job->out + r;
+        band.ahead = future_address(job, band.row + rows_ahead);
+        prefetch_scales(weights, band.row + rows_ahead);
+        kernel(&band);
+    }
+}
+
 void multiply(const struct isa *isa, const struct multiplication *job,
               struct multiply_scratch *scratch)
 {
@@ -123,10 +157,17 @@ void multiply(const struct isa *isa, const struct multiplication *job,
     const struct weight_kernels *kernels = &isa->weights[job->weights->type];
     switch (job->form) {
     case INPUT_F32:
-        if (kernels->strip && job->n_vectors <= DIRECT_VECTORS)
+        if (kernels->strip && job->n_vectors <= kernels->strip_vectors &&
+            job->segment % kernels->strip_cols == 0 &&
+            job->weights->cols % kernels->strip_cols == 0)
             multiply_direct(kernels->strip, job);
         else
             multiply_panels(isa, job, scratch);
+        break;
+    case INPUT_INT8:
+    case INPUT_INT8_EVENS_FIRST:
+        assert(job->form == weight_format(job->weights->type)->input);
+        multiply_bands(kernels->band, job, scratch);
         break;
     case INPUT_FORM_COUNT:
         assert(false);

@@ -14,6 +14,7 @@
 
 struct multiply_scratch {
     alignas(CACHE_LINE) float panel[STRIP_ROWS * PANEL_COLS];
+    alignas(CACHE_LINE) uint8_t band_panel[BAND_PANEL_BYTES];
     float lanes[BLOCK_ROWS * BLOCK_VECTORS * LANES];
 };
 

@@ -1,4 +1,5 @@
 /* The vector kernels for AVX2 with FMA. */
+#include "engine/kernels/integer.h"
 #include "engine/kernels/lanes_avx2.h"
 
 #include <math.h>
@@ -231,6 +232,7 @@ const struct vector_kernels vector_kernels_avx2 = {
     .silu_clamped = silu_clamped_avx2,
     .situ = situ_avx2,
     .map = map_avx2,
+    .round_inputs = round_inputs_avx2,
     .add_fixed = add_fixed_avx2,
     .from_fixed = from_fixed_avx2,
 };

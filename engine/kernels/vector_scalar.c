@@ -1,4 +1,5 @@
 /* The vector kernels in plain C: the definition that the other instruction sets reproduce. */
+#include "engine/kernels/integer.h"
 #include "engine/kernels/lanes_scalar.h"
 
 static float dot_scalar(const float *a, const float *b, size_t count)
@@ -169,6 +170,7 @@ const struct vector_kernels vector_kernels_scalar = {
     .silu_clamped = silu_clamped_scalar,
     .situ = situ_scalar,
     .map = map_scalar,
+    .round_inputs = round_inputs_scalar,
     .add_fixed = add_fixed_scalar,
     .from_fixed = from_fixed_scalar,
 };

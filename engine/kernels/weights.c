@@ -8,7 +8,7 @@ static const struct weight_format formats[WEIGHT_TYPE_COUNT] = {
     [WEIGHT_F32] = {"f32", {{1, 1, 4}}, INPUT_F32, SCALE_NONE},
     [WEIGHT_F16] = {"f16", {{1, 1, 2}}, INPUT_F32, SCALE_NONE},
     [WEIGHT_BF16] = {"bf16", {{1, 1, 2}}, INPUT_F32, SCALE_NONE},
-    [WEIGHT_MXFP4] = {"mxfp4", {{1, 32, 16}, {1, 32, 1}}, INPUT_F32, SCALE_E8M0},
+    [WEIGHT_MXFP4] = {"mxfp4", {{1, 32, 16}, {1, 32, 1}}, INPUT_INT8_EVENS_FIRST, SCALE_E8M0},
     [WEIGHT_FP8_TILE32] = {"fp8-tile32", {{1, 1, 1}, {32, 32, 1}}, INPUT_F32, SCALE_E8M0},
     [WEIGHT_FP8_TILE128] = {"fp8-tile128", {{1, 1, 1}, {128, 128, 4}}, INPUT_F32, SCALE_F32},
     [WEIGHT_FP8_TILE128_BF16] = {"fp8-tile128-bf16",
@@ -22,9 +22,9 @@ static const struct weight_format formats[WEIGHT_TYPE_COUNT] = {
     [WEIGHT_FP8_TENSOR] = {"fp8-tensor", {{1, 1, 1}, {0, 0, 4}}, INPUT_F32, SCALE_F32},
     [WEIGHT_FP8_TENSOR_BF16] = {"fp8-tensor-bf16", {{1, 1, 1}, {0, 0, 2}}, INPUT_F32, SCALE_BF16},
     [WEIGHT_FP8_ROW32] = {"fp8-row32", {{1, 1, 1}, {1, 32, 1}}, INPUT_F32, SCALE_E8M0},
-    [WEIGHT_Q8_0] = {"q8_0", {{1, 32, sizeof(struct block_q8_0)}}, INPUT_F32, SCALE_NONE},
-    [WEIGHT_Q4_0] = {"q4_0", {{1, 32, sizeof(struct block_q4_0)}}, INPUT_F32, SCALE_NONE},
-    [WEIGHT_Q4_K] = {"q4_k", {{1, 256, sizeof(struct block_q4_k)}}, INPUT_F32, SCALE_NONE},
+    [WEIGHT_Q8_0] = {"q8_0", {{1, 32, sizeof(struct block_q8_0)}}, INPUT_INT8, SCALE_NONE},
+    [WEIGHT_Q4_0] = {"q4_0", {{1, 32, sizeof(struct block_q4_0)}}, INPUT_INT8, SCALE_NONE},
+    [WEIGHT_Q4_K] = {"q4_k", {{1, 256, sizeof(struct block_q4_k)}}, INPUT_INT8, SCALE_NONE},
 };
 
 const struct weight_format *weight_format(enum weight_type type)

@@ -41,6 +41,8 @@ struct plane_format {
 /* The form in which a kernel takes its input vectors. These numbers are sent: append only. */
 enum input_form {
     INPUT_F32,
+    INPUT_INT8,             /* blocks of 32 values in 40 bytes */
+    INPUT_INT8_EVENS_FIRST, /* the same, with a block's even columns before its odd ones */
     INPUT_FORM_COUNT,
 };
 

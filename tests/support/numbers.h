@@ -2,7 +2,7 @@
 #pragma once
 
 #include "engine/kernels/compute.h"
-#include "engine/kernels/isa.h"
+#include "engine/kernels/integer.h"
 
 #include <math.h>
 #include <setjmp.h>
@@ -93,21 +93,90 @@ struct test_matrix {
     size_t slack;  /* bytes between the codes and their fence */
 };
 
+/* Writes a random scale, from half of `most` up to it, with any sign that the type allows. */
+static inline void random_scale(enum scale_type type, float most, uint8_t *at)
+{
+    float scale = most * (0.75F + random_float() / 4) * (random_below(2) ? 1.0F : -1.0F);
+    uint16_t half =
+        type == SCALE_BF16 ? (uint16_t)(float_bits(scale) >> 16) : f16_from_float(scale);
+    if (type == SCALE_E8M0)
+        *at = (uint8_t)(e8m0_at_least(most) - random_below(3));
+    else if (type == SCALE_F32)
+        memcpy(at, &scale, sizeof scale);
+    else
+        memcpy(at, &half, sizeof half);
+}
+
+/* Random bytes, under scales that keep the weights below 1/4 in size. */
+static inline void random_blocks(const struct matrix *matrix, uint8_t *codes, uint8_t *scales)
+{
+    const struct weight_format *format = weight_format(matrix->type);
+    size_t n_codes = matrix->rows * matrix->strides[PLANE_CODES];
+    size_t n_scales = matrix_bytes(matrix->type, matrix->rows, matrix->cols) - n_codes;
+    for (size_t i = 0; i < n_codes; i++)
+        codes[i] = (uint8_t)lrand48();
+    for (size_t i = 0; i < n_scales; i += format->planes[PLANE_SCALES].block_bytes)
+        random_scale(format->scale, matrix->type == WEIGHT_MXFP4 ? 0x1p-5F : 0x1p-11F, scales + i);
+    for (size_t i = 0; !n_scales && i < n_codes; i += format->planes[PLANE_CODES].block_bytes) {
+        bool k = matrix->type == WEIGHT_Q4_K;
+        random_scale(SCALE_NONE,
+                     k                             ? 0x1p-13F
+                     : matrix->type == WEIGHT_Q8_0 ? 0x1p-9F
+                                                   : 0x1p-5F,
+                     codes + i);
+        if (k)
+            random_scale(SCALE_NONE, 0x1p-10F, codes + i + 2);
+    }
+}
+
+/* The values of types above bf16 are the scalar kernel's, which a suite of their own checks. */
 static inline struct test_matrix test_matrix_new(enum weight_type type, size_t rows, size_t cols,
                                                  size_t slack)
 {
-    uint8_t *codes = fenced_new(matrix_bytes(type, rows, cols) + slack);
+    size_t code_bytes = rows * plane_row_bytes(type, PLANE_CODES, cols);
+    size_t scale_bytes = matrix_bytes(type, rows, cols) - code_bytes;
+    uint8_t *codes = fenced_new(code_bytes + slack);
+    uint8_t *scales = scale_bytes ? fenced_new(scale_bytes) : NULL;
     float *values = fenced_new(rows * cols * sizeof *values);
-    size_t code_bytes = matrix_bytes(type, 1, 1);
-    for (size_t i = 0; i < rows * cols; i++)
-        values[i] = random_weight(type, codes + i * code_bytes);
-    return (struct test_matrix){matrix_view(type, rows, cols, codes, NULL), values, slack};
+    struct matrix matrix = matrix_view(type, rows, cols, codes, scales);
+    if (type > WEIGHT_BF16) {
+        random_blocks(&matrix, codes, scales);
+        for (size_t row = 0; row < rows; row++)
+            weight_kernels_scalar[type].decode(&matrix, row, 0, cols, values + row * cols);
+    } else {
+        for (size_t i = 0; i < rows * cols; i++)
+            values[i] = random_weight(type, codes + i * matrix_bytes(type, 1, 1));
+    }
+    return (struct test_matrix){matrix, values, slack};
+}
+
+/* The columns at whose multiples a matrix of this type can be cut. */
+static inline size_t column_unit(enum weight_type type)
+{
+    const struct plane_format *planes = weight_format(type)->planes;
+    return max_size(planes[PLANE_CODES].block_cols, planes[PLANE_SCALES].block_cols);
+}
+
+/* Replaces values by the ones that a form keeps of them. */
+static inline void round_as_form(enum input_form form, float *values, size_t count)
+{
+    for (size_t first = 0; form != INPUT_F32 && first < count; first += 32) {
+        size_t end = min_size(first + 32, count);
+        float largest = 0;
+        for (size_t i = first; i < end; i++)
+            largest = fmaxf(largest, fabsf(values[i]));
+        for (size_t i = first; largest > 0 && i < end; i++)
+            values[i] = rintf(values[i] * (127 / largest)) * (largest / 127);
+    }
 }
 
 static inline void test_matrix_free(const struct test_matrix *test)
 {
     const struct matrix *m = &test->matrix;
-    fenced_free(m->planes[PLANE_CODES], matrix_bytes(m->type, m->rows, m->cols) + test->slack);
+    size_t code_bytes = m->rows * m->strides[PLANE_CODES];
+    fenced_free(m->planes[PLANE_CODES], code_bytes + test->slack);
+    if (m->planes[PLANE_SCALES])
+        fenced_free(m->planes[PLANE_SCALES], matrix_bytes(m->type, m->rows, m->cols) - code_bytes);
     floats_free(test->values, m->rows * m->cols);
 }
 

@@ -12,6 +12,7 @@ struct trial {
     size_t n_channels, n_sums;
     uint32_t tokens[MAX_TOKENS];
     float weights[MAX_TOKENS];
+    float *x;          /* the inputs, as their form keeps them */
     int64_t *expected; /* from the scalar kernels, on the whole expert */
 };
 
@@ -32,8 +33,8 @@ static void trial_open(struct trial *trial, struct compute *scalar, int type, si
     for (int i = 0; i < EXPERT_MATRIX_COUNT; i++) {
         bool down = i == EXPERT_DOWN;
         trial->matrices[i] =
-            test_matrix_new((type + i) % (WEIGHT_BF16 + 1), down ? hidden : n_channels,
-                            down ? n_channels : hidden, 0);
+            test_matrix_new(type > WEIGHT_BF16 ? type : (type + i) % (WEIGHT_BF16 + 1),
+                            down ? hidden : n_channels, down ? n_channels : hidden, 0);
         trial->whole.matrices[i] = trial->matrices[i].matrix;
     }
     for (size_t t = 0; t < n_tokens; t++) {
@@ -41,12 +42,20 @@ static void trial_open(struct trial *trial, struct compute *scalar, int type, si
         trial->weights[t] = random_float();
     }
     trial->expected = fenced_new(trial->n_sums * sizeof(int64_t));
+    enum input_form form = expert_input_form(type, type, false);
+    size_t row_bytes = input_bytes(form, hidden);
+    uint8_t *inputs = fenced_new((n_tokens + 1) * row_bytes);
+    trial->x = floats_new(trial->n_sums, 2);
+    for (size_t row = 0; row <= n_tokens; row++) {
+        input_encode(scalar, form, trial->x + row * hidden, hidden, inputs + row * row_bytes);
+        round_as_form(form, trial->x + row * hidden, hidden);
+    }
     trial->batch = (struct expert_batch){
         .hidden = hidden,
         .slice_width = slice_width,
         .n_rows = n_tokens + 1,
-        .form = INPUT_F32,
-        .inputs = floats_new(trial->n_sums, 2),
+        .form = form,
+        .inputs = inputs,
         .sums = trial->expected,
     };
     accumulate(scalar, trial, &trial->whole, 1);
@@ -57,7 +66,9 @@ static void trial_close(struct trial *trial)
 {
     for (int i = 0; i < EXPERT_MATRIX_COUNT; i++)
         test_matrix_free(&trial->matrices[i]);
-    floats_free(trial->batch.inputs, trial->n_sums);
+    floats_free(trial->x, trial->n_sums);
+    fenced_free(trial->batch.inputs,
+                trial->batch.n_rows * input_bytes(trial->batch.form, trial->batch.hidden));
     fenced_free(trial->expected, trial->n_sums * sizeof(int64_t));
     fenced_free(trial->batch.sums, trial->n_sums * sizeof(int64_t));
 }
@@ -75,18 +86,21 @@ static void check_against_doubles(const struct trial *trial)
     size_t hidden = trial->batch.hidden, n_channels = trial->n_channels;
     float *activations = floats_new(n_channels, 0);
     for (size_t t = 0; t < trial->whole.n_tokens; t++) {
-        const float *x = (const float *)trial->batch.inputs + trial->tokens[t] * hidden;
+        const float *x = trial->x + trial->tokens[t] * hidden;
         for (size_t c = 0; c < n_channels; c++) {
             double gate = plain_dot(trial->matrices[EXPERT_GATE].values + c * hidden, x, hidden);
             double up = plain_dot(trial->matrices[EXPERT_UP].values + c * hidden, x, hidden);
             activations[c] = (float)(gate / (1 + exp(-gate)) * up);
         }
         double size = sqrt(plain_dot(activations, activations, n_channels));
+        /* Rounding to int8 moves the activations by at most sqrt(32) / 254 of their length, in no
+         * set direction, and weights are below 1/4. */
+        double error = trial->batch.form == INPUT_F32 ? 1e-6 : sqrt(32) / 254 / 4 * 2;
         for (size_t h = 0; h < hidden; h++) {
             const float *down = trial->matrices[EXPERT_DOWN].values + h * n_channels;
             assert_near((double)trial->expected[trial->tokens[t] * hidden + h] * 0x1p-28,
                         trial->weights[t] * plain_dot(down, activations, n_channels),
-                        1e-6 * size + 1e-8);
+                        error * size + 1e-8);
         }
     }
     for (size_t h = 0; h < hidden; h++)
@@ -126,16 +140,20 @@ static void check_random_split(struct compute *compute, const struct trial *tria
 static void check_stored_slices(struct compute *compute, const struct trial *trial)
 {
     const struct matrix *whole = &trial->whole.matrices[EXPERT_DOWN];
-    size_t size = matrix_bytes(whole->type, whole->rows, whole->cols), n_runs = 0;
+    size_t size = MAX_SLICES * matrix_bytes(whole->type, whole->rows, trial->batch.slice_width),
+           n_runs = 0;
     uint8_t *store = fenced_new(size), *at = store;
     struct expert_run runs[MAX_SLICES];
     for (size_t first = 0; first < trial->n_channels; first += trial->batch.slice_width) {
         runs[n_runs] = channels_of(trial, first, trial->batch.slice_width);
         struct matrix *down = &runs[n_runs++].matrices[EXPERT_DOWN];
         struct matrix stored = matrix_view(down->type, down->rows, down->cols, at, NULL);
-        for (size_t row = 0; row < down->rows; row++, at += stored.strides[PLANE_CODES])
-            memcpy(at, down->planes[PLANE_CODES] + row * down->strides[PLANE_CODES],
-                   stored.strides[PLANE_CODES]);
+        for (int plane = 0; plane < PLANE_COUNT && down->planes[plane]; plane++) {
+            stored.planes[plane] = at;
+            for (size_t row = 0; row < plane_rows(down->type, plane, down->rows);
+                 row++, at += stored.strides[plane])
+                memcpy(at, down->planes[plane] + row * down->strides[plane], stored.strides[plane]);
+        }
         *down = stored;
     }
     accumulate(compute, trial, runs, n_runs);
@@ -152,11 +170,15 @@ static void test_any_split_gives_the_same_sums(void **state)
         {9, 4500, 128, 48}, {1031, 140, 32, 25}, {40, 100, 12, 101}, {11, 2700, 1280, 28},
     };
     struct compute **computes = *state;
-    for (size_t i = 0; i < COUNT_OF(shapes) * (WEIGHT_BF16 + 1); i++) {
-        size_t s = i / (WEIGHT_BF16 + 1);
+    for (size_t i = 0; i < COUNT_OF(shapes) * WEIGHT_TYPE_COUNT; i++) {
+        size_t s = i / WEIGHT_TYPE_COUNT;
+        int type = (int)(i % WEIGHT_TYPE_COUNT);
+        /* The fp8 types share their kernels, so they take turns. */
+        if (type >= WEIGHT_FP8_TILE32 && type <= WEIGHT_FP8_ROW32 && (s + (size_t)type) % 3 != 0)
+            continue;
         struct trial trial;
-        trial_open(&trial, computes[0], (int)(i % (WEIGHT_BF16 + 1)), shapes[s].hidden,
-                   shapes[s].n_channels, shapes[s].slice_width, shapes[s].n_tokens);
+        trial_open(&trial, computes[0], type, shapes[s].hidden, shapes[s].n_channels,
+                   round_up(shapes[s].slice_width, column_unit(type)), shapes[s].n_tokens);
         check_against_doubles(&trial);
         for (struct compute **compute = computes + 1; *compute; compute++) {
             accumulate(*compute, &trial, &trial.whole, 1);
