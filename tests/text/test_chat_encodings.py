@@ -10,7 +10,7 @@ from support.programs import FIXTURES, shimmer, vendor_file
 from support.runs import refusal
 from support.text import ask, real_deepseek_tokenizer
 
-KIMI, DEEPSEEK = FIXTURES / "kimi-k3", FIXTURES / "deepseek-v41"
+KIMI, DEEPSEEK = FIXTURES / "kimi-k3", FIXTURES / "deepseek_v41"
 BOS, EOS = "<｜begin▁of▁sentence｜>", "<｜end▁of▁sentence｜>"
 EFFORT = "Reasoning Effort: {} (range 1-100, the higher the value, the more thorough the reasoning)"
 CONFIGS = {

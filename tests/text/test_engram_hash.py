@@ -22,7 +22,7 @@ TINY = {
 }
 
 
-def derive(config, tokens=(), folder=FIXTURES / "deepseek-v41", code=0):
+def derive(config, tokens=(), folder=FIXTURES / "deepseek_v41", code=0):
     request = json.dumps({**config, "tokens": tokens})
     command = [BUILD / "tests" / "engram_hash_driver", folder, request]
     done = subprocess.run(command, capture_output=True, text=True, timeout=60, check=False)

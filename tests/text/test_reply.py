@@ -9,7 +9,7 @@ from support.checkpoints import SMALLEST
 from support.programs import FIXTURES
 from support.text import ask
 
-KIMI, DEEPSEEK = FIXTURES / "kimi-k3", FIXTURES / "deepseek-v41"
+KIMI, DEEPSEEK = FIXTURES / "kimi-k3", FIXTURES / "deepseek_v41"
 
 
 def split(folder, reply, message="Hi", **request):

@@ -251,6 +251,7 @@ static void configure_engram(struct binder *binder, struct deepseek *net)
     for (size_t i = 0; i < count && !binder->failed; i++) {
         layer_ids[i] = config_element(binder, "engram_layer_ids", i, binder->model->n_layers - 1);
         n_rows[i] = config_element(binder, "engram_num_embeddings", i, (size_t)1 << 40);
+        config_require(binder, n_rows[i] > 0, "engram_num_embeddings must be above 0");
         struct deepseek_layer *layer = &net->layers[layer_ids[i]];
         config_require(binder, !layer->has_engram, "engram_layer_ids must not repeat a layer");
         layer->has_engram = true;
