@@ -9,7 +9,7 @@
 #include "engine/kernels/minifloat.h"
 
 #define FP8_SHIFT 8
-#define FP8_STRIP_VECTORS 2
+#define FP8_STRIP_VECTORS 6
 #define FP8_BLOCK 32 /* every type's scale is constant over this many columns */
 
 static inline float fp8_factor(enum scale_type type, const uint8_t *scale)

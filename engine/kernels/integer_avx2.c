@@ -94,27 +94,34 @@ INLINE __m256 half_of(__m256i words, int shift)
         _mm_packus_epi32(_mm256_castsi256_si128(halves), _mm256_extracti128_si256(halves, 1)));
 }
 
-INLINE __m256 halved_e8m0(__m256i codes)
+/* For each E8M0 byte, the exponent field of half its value; or zero, if it counts as that. */
+INLINE __m256i halved_e8m0(__m256i codes)
 {
-    __m256i counts = _mm256_cmpgt_epi32(codes, _mm256_set1_epi32(E8M0_LEAST - 1));
-    __m256i exponent = _mm256_and_si256(_mm256_sub_epi32(codes, _mm256_set1_epi32(1)), counts);
-    return _mm256_castsi256_ps(_mm256_slli_epi32(exponent, FLOAT_FRACTION_BITS));
+    __m256i counts = _mm256_cmpeq_epi8(_mm256_max_epu8(codes, _mm256_set1_epi8(E8M0_LEAST)), codes);
+    return _mm256_and_si256(_mm256_sub_epi8(codes, _mm256_set1_epi8(1)), counts);
+}
+
+INLINE __m256 as_exponent(__m256i words, int byte)
+{
+    int shift = FLOAT_FRACTION_BITS - 8 * byte;
+    words = shift > 0 ? _mm256_slli_epi32(words, shift) : _mm256_srli_epi32(words, -shift);
+    return _mm256_and_ps(_mm256_castsi256_ps(words), _mm256_set1_ps(INFINITY));
 }
 
 INLINE void scales_mxfp4(const struct rows *rows, size_t first, size_t count, struct scales *out)
 {
     size_t b = 0;
     for (; b + 4 <= count; b += 4) {
-        __m256i words = load_words(rows->scales, first + b);
+        __m256i words = halved_e8m0(load_words(rows->scales, first + b));
         UNROLLED
         for (int i = 0; i < 4; i++)
-            out->scale[b + (size_t)i] = halved_e8m0(bits_of(words, 8 * i, UINT8_MAX));
+            out->scale[b + (size_t)i] = as_exponent(words, i);
     }
     for (; b < count; b++) {
         int32_t codes[LANES];
         for (size_t r = 0; r < LANES; r++)
             codes[r] = rows->scales[r][first + b];
-        out->scale[b] = halved_e8m0(_mm256_loadu_si256((const void *)codes));
+        out->scale[b] = as_exponent(halved_e8m0(_mm256_loadu_si256((const void *)codes)), 0);
     }
 }
 
@@ -194,6 +201,8 @@ INLINE void add_block(enum weight_type type, size_t n_halves, size_t n_vectors,
                       size_t block, __m256 sums[TILE_VECTORS][HALVES])
 {
     const __m256i ones = _mm256_set1_epi16(1);
+    __m256i offsets = _mm256_set1_epi16(code_offset(type));
+    __asm__("" : "+x"(offsets)); /* one multiplication, not the shifts that a constant gets */
     __m256i dots[TILE_VECTORS][HALVES];
     UNROLLED
     for (size_t q = 0; q < QUADS; q++) {
@@ -219,7 +228,7 @@ INLINE void add_block(enum weight_type type, size_t n_halves, size_t n_vectors,
     UNROLLED
     for (size_t v = 0; v < n_vectors; v++) {
         __m256i totals = broadcast_word(inputs[v][block].totals);
-        __m256i excess = _mm256_mullo_epi16(totals, _mm256_set1_epi16(code_offset(type)));
+        __m256i excess = _mm256_mullo_epi16(totals, offsets);
         __m256 scale = _mm256_castsi256_ps(broadcast_word(inputs[v][block].scale));
         __m256 total = _mm256_mul_ps(_mm256_cvtepi32_ps(_mm256_madd_epi16(totals, ones)), scale);
         UNROLLED

@@ -15,6 +15,14 @@ enum operation {
     PLAIN_RMS_NORM,
     SOFTMAX,
     SILU,
+    SILU_CLAMPED,
+    SITU,
+    MULTIPLY,
+    EXP,
+    SIGMOID,
+    PLAIN_SILU,
+    TANH,
+    SOFTPLUS,
     OPERATION_COUNT
 };
 
@@ -22,7 +30,19 @@ enum operation {
 static void apply(struct compute *compute, enum operation operation, float *y, const float *b,
                   size_t count)
 {
-    if (operation == DOT)
+    static void (*const unary[OPERATION_COUNT])(const struct compute *, float *, const float *,
+                                                size_t) = {
+        [EXP] = vector_exp,   [SIGMOID] = vector_sigmoid,   [PLAIN_SILU] = vector_silu,
+        [TANH] = vector_tanh, [SOFTPLUS] = vector_softplus,
+    };
+    static const enum activation_kind kinds[] = {[SILU] = ACTIVATION_SILU,
+                                                 [SILU_CLAMPED] = ACTIVATION_SILU_CLAMPED,
+                                                 [SITU] = ACTIVATION_SITU};
+    if (unary[operation])
+        unary[operation](compute, y, y, count);
+    else if (operation == MULTIPLY)
+        vector_multiply(compute, y, y, b, count);
+    else if (operation == DOT)
         y[0] = vector_dot(compute, y, b, count);
     else if (operation == ADD_SCALED)
         vector_add_scaled(compute, y, b, 0.3F, count);
@@ -33,7 +53,7 @@ static void apply(struct compute *compute, enum operation operation, float *y, c
     else if (operation == SOFTMAX)
         vector_softmax(compute, y, y, count);
     else
-        activation_apply(compute, &(struct activation){.kind = ACTIVATION_SILU}, y, b, count);
+        activation_apply(compute, &(struct activation){kinds[operation], 4, 0.75F}, y, b, count);
 }
 
 static void check_against_doubles(enum operation operation, const float *y, const float *a,
@@ -55,6 +75,14 @@ static void check_against_doubles(enum operation operation, const float *y, cons
             [PLAIN_RMS_NORM] = x / rms,
             [SOFTMAX] = exp(x) / total,
             [SILU] = x / (1 + exp(-x)) * b[i],
+            [SILU_CLAMPED] = fmin(x, 4) / (1 + exp(-fmin(x, 4))) * fmax(fmin(b[i], 0.75), -0.75),
+            [SITU] = 4 * tanh(x / 4) / (1 + exp(-x)) * 0.75 * tanh(b[i] / 0.75),
+            [MULTIPLY] = x * b[i],
+            [EXP] = exp(x),
+            [SIGMOID] = 1 / (1 + exp(-x)),
+            [PLAIN_SILU] = x / (1 + exp(-x)),
+            [TANH] = tanh(x),
+            [SOFTPLUS] = log1p(exp(x)),
         };
         assert_near(y[i], expected[operation], 2e-6 * fabs(expected[operation]));
     }
