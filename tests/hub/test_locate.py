@@ -23,6 +23,7 @@ def test_a_folder_or_a_file_in_it(leaf):
 
 def test_a_spread_model_by_its_name(shimmer_home):
     (shimmer_home / "models" / "big").mkdir(parents=True)
+    (shimmer_home / "models" / "big" / "spread.json").write_text("{}")
     assert pull(model="big") == shimmer_home / "models" / "big"
 
 
