@@ -23,7 +23,7 @@ if(SHIMMER_WERROR)
   add_compile_options(-Werror)
 endif()
 if(SHIMMER_SANITIZE)
-  add_compile_options(-O1 -fsanitize=${SHIMMER_SANITIZE} -fno-sanitize-recover=all
+  add_compile_options(-O1 -g1 -fsanitize=${SHIMMER_SANITIZE} -fno-sanitize-recover=all
     -fno-omit-frame-pointer)
   add_link_options(-fsanitize=${SHIMMER_SANITIZE})
 endif()
