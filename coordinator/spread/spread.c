@@ -9,6 +9,7 @@
 #include "engine/base/units.h"
 #include "engine/formats/slice.h"
 
+#include <dirent.h>
 #include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
@@ -32,6 +33,24 @@ struct spread {
     struct holders holders;
 };
 
+/* The folder is about to be written over, and `rm` deletes it. A draft of the record is all that an
+ * earlier attempt can have left. */
+static bool check_folder_is_unused(const char *path, struct error *err)
+{
+    DIR *folder = opendir(path);
+    if (!folder)
+        return error_errno(err, errno, "cannot list %s", path);
+    bool unused = true;
+    for (const struct dirent *entry; unused && (entry = readdir(folder));)
+        unused = strcmp(entry->d_name, ".") == 0 || strcmp(entry->d_name, "..") == 0 ||
+                 strncmp(entry->d_name, MANIFEST_FILE ".", strlen(MANIFEST_FILE ".")) == 0;
+    closedir(folder);
+    return unused || error_set(err, ERROR_INVALID,
+                               "%s holds files that are not a spread model; choose another --name, "
+                               "or move them away",
+                               path);
+}
+
 static bool open_manifest(struct spread *spread, struct error *err)
 {
     struct path folder;
@@ -45,6 +64,8 @@ static bool open_manifest(struct spread *spread, struct error *err)
         spread->manifest = manifest_load(folder.text, err);
         return spread->manifest != NULL;
     }
+    if (!check_folder_is_unused(folder.text, err))
+        return false;
     struct manifest *manifest = spread->manifest = calloc(1, sizeof *manifest);
     if (!manifest)
         return error_no_memory(err, MANIFEST_FILE);

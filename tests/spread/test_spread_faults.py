@@ -209,3 +209,11 @@ def test_an_edited_record_works_as_people_save_it(shimmer_home):
     path = shimmer_home / "models" / "tiny" / "spread.json"
     path.write_bytes(b"\xef\xbb\xbf" + path.read_bytes().replace(b"\n", b"\r\n"))
     assert_whole()
+
+
+def test_a_checkpoint_kept_among_the_spread_models_is_not_overwritten(shimmer_home):
+    source = copy(OLMOE, shimmer_home / "models" / "mine")
+    assert "--name" in refusal("spread", source)
+    assert shards(source)[0].read_bytes() == shards(OLMOE)[0].read_bytes()
+    spread(source, None)
+    assert_whole()
