@@ -114,15 +114,18 @@ static bool open_model(struct spread *spread, struct error *err)
     spread->source = spread->request->open_source(origin, err);
     if (spread->source)
         spread->model = model_open(spread->source, &(struct model_request){0}, err);
-    spread->has_experts = spread->model != NULL;
+    spread->has_experts = spread->model && adopt_checkpoint(spread, origin, err);
     if (spread->has_experts)
-        return adopt_checkpoint(spread, origin, err);
+        return true;
     /* A checkpoint that the user names must be right, unless it is just the old one, now gone. */
     if (!manifest->trunk_checksum || (spread->request->origin && spread->source))
         return false;
     spread->why_no_experts = *err;
+    if (spread->model)
+        error_set(&spread->why_no_experts, ERROR_INVALID, "%s is no longer the same revision",
+                  origin);
     log_info("the checkpoint is not at hand, so slices can come only from workers (%s)",
-             err->message);
+             spread->why_no_experts.message);
     close_model(spread);
     const struct model_request trunk_only = {.banks = manifest->banks,
                                              .n_banks = manifest->n_banks};

@@ -4,10 +4,10 @@ import shutil
 
 import pytest
 
-from support.checkpoints import PROMPT, QWEN, copy, inflated
+from support.checkpoints import PROMPT, QWEN, copy, inflated, shards
 from support.programs import shimmer
 from support.runs import assert_same_bits, refusal, run
-from support.stores import holdings, spread, status
+from support.stores import flip_byte, holdings, spread, status
 from support.workers import storing, using, worker
 
 
@@ -92,3 +92,13 @@ def test_local_workers_hand_over_to_remote_ones(tmp_path, source, shimmer_home):
         assert spread("tiny", workers) == 1
         assert_same_bits(run("tiny", tokens=PROMPT), run(QWEN, tokens=PROMPT))
     assert not holdings(shimmer_home / "stores" / "local-1")
+
+
+def test_a_model_moves_after_its_source_became_another_revision(tmp_path, source):
+    with storing(tmp_path, 2) as workers:
+        spread(source, workers[:1])
+        for path in shards(source):
+            flip_byte(path, -1)
+        assert "another model or revision" in refusal("spread", source, "--name", "tiny")
+        assert spread("tiny", workers) == pytest.approx(1 / 2, abs=0.03)
+        assert_same_bits(run("tiny", tokens=PROMPT), run(QWEN, tokens=PROMPT))
