@@ -24,11 +24,38 @@ static bool remove_from_worker(struct inspection *inspection, size_t worker, con
             if (inspection->manifest ? holding->spread_id != inspection->manifest->spread_id
                                      : strcmp(holding->name, name) != 0)
                 continue;
-            if (!worker_remove_model(inspection->crew.links, worker, holding->spread_id, err))
+            if (!inspection->manifest &&
+                !worker_remove_model(inspection->crew.links, worker, holding->spread_id, err))
                 return false;
             *freed_bytes += holding->bytes;
         }
     }
+    /* Whatever it reports: a model whose description is damaged or half removed is not listed. */
+    return !inspection->manifest || !report || report->n_drives == 0 ||
+           worker_remove_model(inspection->crew.links, worker, inspection->manifest->spread_id,
+                               err);
+}
+
+static bool has_store(const struct survey *survey, uint64_t id)
+{
+    for (size_t i = 0; i < survey->n_workers; i++) {
+        const Wire__Report *report = survey->workers[i].report;
+        for (size_t drive = 0; report && drive < report->n_drives; drive++)
+            if (report->drives[drive]->id == id)
+                return true;
+    }
+    return false;
+}
+
+static bool check_all_stores_are_listed(const struct inspection *inspection, struct error *err)
+{
+    const struct manifest *manifest = inspection->manifest;
+    for (size_t i = 0; i < manifest->n_shares; i++)
+        if (!has_store(&inspection->survey, manifest->shares[i].drive_id))
+            return error_set(err, ERROR_INVALID,
+                             "nothing was removed: %s also has stores on other workers; list them "
+                             "all, or leave out --workers (--force goes on without them)",
+                             manifest->name);
     return true;
 }
 
@@ -41,6 +68,8 @@ static bool remove_model(struct inspection *inspection, const char *name, const 
             error_context(err, "nothing was removed (--force goes on without a worker)");
         return false;
     }
+    if (by_record && inspection->workers && !force && !check_all_stores_are_listed(inspection, err))
+        return false;
     uint64_t freed_bytes = 0;
     for (size_t i = 0; i < inspection->survey.n_workers; i++)
         if (!remove_from_worker(inspection, i, name, &freed_bytes, err))

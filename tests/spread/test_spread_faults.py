@@ -217,3 +217,20 @@ def test_a_checkpoint_kept_among_the_spread_models_is_not_overwritten(shimmer_ho
     assert shards(source)[0].read_bytes() == shards(OLMOE)[0].read_bytes()
     spread(source, None)
     assert_whole()
+
+
+def test_rm_with_only_some_of_the_workers_removes_nothing(tmp_path):
+    with storing(tmp_path, 2) as workers:
+        spread(OLMOE, workers)
+        assert "nothing was removed" in refusal("rm", "tiny", *using(workers[0]))
+        assert_whole()
+        shimmer("rm", "tiny", *using(*workers))
+    assert not list(tmp_path.glob("*/*/bank-*"))
+
+
+def test_rm_removes_slices_whose_description_is_lost(shimmer_home):
+    spread(OLMOE, None)
+    store = shimmer_home / "stores" / "local-1"
+    next(store.glob("*/model")).unlink()
+    shimmer("rm", "tiny")
+    assert not bank_files(store)
