@@ -16,7 +16,10 @@ static bool verify_bank(struct inspection *inspection, size_t bank, struct progr
     for (size_t i = 0; i < holders->count; i++) {
         Wire__BankRef ref = holder_ref(holders, i, bank);
         Wire__Request request = REQUEST_WITH(VERIFY, verify, &ref);
-        if (survey_held_bytes(holders->items[i].report, ref.spread_id) > 0 &&
+        bool has_slices =
+            !bytes_are_zero(holder_bank(holders, i, bank),
+                            holders->manifest->banks[bank].n_experts * sizeof(uint64_t));
+        if ((has_slices || survey_held_bytes(holders->items[i].report, ref.spread_id) > 0) &&
             !links_ask(links, holders->items[i].worker, &request, NULL, 0, err))
             return false;
     }

@@ -234,3 +234,13 @@ def test_rm_removes_slices_whose_description_is_lost(shimmer_home):
     next(store.glob("*/model")).unlink()
     shimmer("rm", "tiny")
     assert not bank_files(store)
+
+
+def test_verify_does_not_pass_over_a_second_store_without_a_description(tmp_path):
+    with worker(None, "--store", tmp_path / "0", "--store", tmp_path / "1") as both:
+        spread(OLMOE, [both])
+        flip_byte(next((tmp_path / "1").glob("*/model")), -1)
+        flip_byte(bank_files(tmp_path / "1")[0], 5000)
+        assert str(tmp_path / "1") in refusal("verify", "tiny")
+        spread("tiny", None, "--repair")
+        assert_whole()
