@@ -301,6 +301,19 @@ static bool move_banks(struct transfer *transfer, struct error *err)
     return ok;
 }
 
+/* An earlier move may have begun banks that this one had no reason to write. */
+static bool sweep(struct transfer *transfer, struct error *err)
+{
+    const struct manifest *manifest = transfer->holders->manifest;
+    Wire__ModelRef model = WIRE__MODEL_REF__INIT;
+    model.spread_id = manifest->spread_id;
+    Wire__Request request = REQUEST_WITH(SWEEP, sweep, &model);
+    for (size_t worker = 0; worker < manifest->n_staying; worker++)
+        if (!links_ask(transfer->links, worker, &request, NULL, 0, err))
+            return false;
+    return links_await_all(transfer->links, WIRE__REPLY__BODY_DONE, err);
+}
+
 bool transfer_run(const struct transfer_request *request, uint64_t *moved_bytes, struct error *err)
 {
     const struct manifest *manifest = request->holders->manifest;
@@ -318,8 +331,8 @@ bool transfer_run(const struct transfer_request *request, uint64_t *moved_bytes,
                            &transfer.unsent};
     for (size_t i = 0; i < COUNT_OF(tables); i++)
         *tables[i] = arena_alloc(&transfer.arena, transfer.n_targets, n_experts * sizeof(uint64_t));
-    bool ok =
-        transfer.arena.failed ? error_no_memory(err, "the placement") : move_banks(&transfer, err);
+    bool ok = transfer.arena.failed ? error_no_memory(err, "the placement")
+                                    : move_banks(&transfer, err) && sweep(&transfer, err);
     *moved_bytes = transfer.moved_bytes;
     expert_reader_free(&transfer.reader);
     buffer_free(&transfer.payload);

@@ -7,7 +7,7 @@ import pytest
 from support.checkpoints import PROMPT, QWEN, copy, inflated, shards
 from support.programs import shimmer
 from support.runs import assert_same_bits, refusal, run
-from support.stores import flip_byte, holdings, spread, status
+from support.stores import bank_files, flip_byte, holdings, spread, status
 from support.workers import storing, using, worker
 
 
@@ -102,3 +102,24 @@ def test_a_model_moves_after_its_source_became_another_revision(tmp_path, source
         assert "another model or revision" in refusal("spread", source, "--name", "tiny")
         assert spread("tiny", workers) == pytest.approx(1 / 2, abs=0.03)
         assert_same_bits(run("tiny", tokens=PROMPT), run(QWEN, tokens=PROMPT))
+
+
+@pytest.mark.parametrize("bank", [0, 1])
+@pytest.mark.parametrize("then", [(0, 1, 2), (0, 1), (2, 3), (3,)], ids=str)
+def test_another_move_after_an_interrupted_one_loses_and_leaves_nothing(
+    tmp_path, source, bank, then
+):
+    with storing(tmp_path, 4) as workers:
+        spread(source, workers[:3])
+        shutil.rmtree(source)
+        n_slices = sum(map(len, all_holdings(tmp_path, 4)))
+        obstacle = bank_files(tmp_path / "1")[bank].with_suffix(".partial")
+        obstacle.mkdir()
+        assert "resumes" in refusal("spread", "tiny", *using(*workers[:2]))
+        obstacle.rmdir()
+        expected = run(QWEN, tokens=PROMPT)
+        assert_same_bits(run("tiny", tokens=PROMPT), expected)
+        spread("tiny", [workers[i] for i in then])
+        assert_same_bits(run("tiny", tokens=PROMPT), expected)
+    assert sum(map(len, all_holdings(tmp_path, 4))) == n_slices
+    assert not list(tmp_path.glob("*/*/*.partial"))

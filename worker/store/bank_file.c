@@ -151,6 +151,14 @@ void bank_file_close(struct bank_file *file)
     file->fd = -1;
 }
 
+bool bank_file_discard(const struct stored_model *model, size_t bank_id, struct error *err)
+{
+    struct path path;
+    return name_file(&path, model, bank_id, true, err) &&
+           (unlink(path.text) == 0 || errno == ENOENT ||
+            error_errno(err, errno, "cannot remove %s", path.text));
+}
+
 /* The slices of the expert that come before this one in the file. */
 static uint64_t slices_before(const struct bank_file *file, size_t expert, size_t slice)
 {

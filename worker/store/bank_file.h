@@ -26,6 +26,8 @@ bool bank_file_open(struct bank_file *file, const struct stored_model *model, si
 bool bank_file_create(struct bank_file *file, const struct stored_model *model, size_t bank_id,
                       const uint64_t *slices, struct arena *arena, struct error *err);
 void bank_file_close(struct bank_file *file);
+/* Deletes the bank's partial file, if it has one. */
+bool bank_file_discard(const struct stored_model *model, size_t bank_id, struct error *err);
 
 /* The rest take only slices that the file has a place for. */
 uint64_t bank_file_checksum(const struct bank_file *file, size_t expert, size_t slice);

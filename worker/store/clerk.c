@@ -138,12 +138,18 @@ static bool on_remove(struct clerk *clerk, const Wire__Request *request, struct 
     return store_remove_model(clerk->facts.store, request->remove->spread_id, &errand->err);
 }
 
+static bool on_sweep(struct clerk *clerk, const Wire__Request *request, struct errand *errand)
+{
+    return desk_sweep(&clerk->desk, request->sweep->spread_id, &errand->err);
+}
+
 static bool (*const handlers[])(struct clerk *, const Wire__Request *, struct errand *) = {
     [WIRE__REQUEST__BODY_STATUS] = on_status, [WIRE__REQUEST__BODY_PROBE] = on_probe,
     [WIRE__REQUEST__BODY_CREATE] = on_create, [WIRE__REQUEST__BODY_INVENTORY] = on_inventory,
     [WIRE__REQUEST__BODY_BEGIN] = on_begin,   [WIRE__REQUEST__BODY_PUT] = on_put,
     [WIRE__REQUEST__BODY_COMMIT] = on_commit, [WIRE__REQUEST__BODY_GET] = on_get,
     [WIRE__REQUEST__BODY_VERIFY] = on_verify, [WIRE__REQUEST__BODY_REMOVE] = on_remove,
+    [WIRE__REQUEST__BODY_SWEEP] = on_sweep,
 };
 
 bool clerk_handles(const Wire__Request *request)

@@ -106,6 +106,21 @@ bool desk_inventory(struct desk *desk, uint64_t spread_id, struct buffer *held, 
     return ok;
 }
 
+bool desk_sweep(struct desk *desk, uint64_t spread_id, struct error *err)
+{
+    desk_clear(desk);
+    struct arena arena = {0};
+    struct stored_model model;
+    bool ok = store_find_model(desk->store, spread_id, &arena, &model, err);
+    for (size_t drive = 0; ok && drive < desk->store->n_drives; drive++) {
+        ok = store_model_folder(desk->store, drive, spread_id, &model.folder, err);
+        for (size_t bank = 0; ok && bank < model.n_banks; bank++)
+            ok = bank_file_discard(&model, bank, err);
+    }
+    arena_free(&arena);
+    return ok;
+}
+
 /* Leaves in `slices` those that neither the partial file nor the old one has intact. */
 static bool gather(struct desk *desk, struct bank_file *partial, const struct bank_file *old,
                    uint64_t *slices, struct error *err)

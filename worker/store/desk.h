@@ -1,5 +1,6 @@
-/* What the clerk does with the files of banks: the requests from `inventory` to `verify` in
- * wire.proto. The clerk's thread owns the desk. Start from {.store = ..., .progress = ...}. */
+/* What the clerk does with the files of banks: `sweep`, and the requests from `inventory` to
+ * `verify` in wire.proto. The clerk's thread owns the desk. Start from {.store = ..., .progress =
+ * ...}. */
 #pragma once
 
 #include "proto/records.h"
@@ -26,6 +27,7 @@ struct desk {
 void desk_clear(struct desk *desk);
 
 bool desk_inventory(struct desk *desk, uint64_t spread_id, struct buffer *held, struct error *err);
+bool desk_sweep(struct desk *desk, uint64_t spread_id, struct error *err);
 /* Makes a partial file for the slices in the payload, fills it from an earlier attempt and from
  * what the drive holds, and lists those still `needed`. */
 bool desk_begin(struct desk *desk, const Wire__BankRef *ref, const struct message *message,
