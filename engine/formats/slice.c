@@ -26,8 +26,7 @@ size_t slice_records_bytes(const struct bank *bank, uint64_t slices)
 
 static uint64_t block_checksum(const struct bank *table, uint64_t first_row, const uint8_t *block)
 {
-    size_t size = table_block_bytes(table) - sizeof(uint64_t);
-    return bytes_are_zero(block, size) ? 0 : hash_bytes(first_row, block, size);
+    return hash_bytes(first_row, block, table_block_bytes(table) - sizeof(uint64_t));
 }
 
 bool table_block_is_sound(const struct bank *table, uint64_t first_row, const uint8_t *block)
@@ -43,12 +42,16 @@ static void cut_table(const struct bank *table, const struct matrix *stripe, siz
     size_t first = slice * bank_slice_width(table), block_rows = table_block_rows(table);
     size_t end = min_size(first + bank_slice_width(table), bank_stored_channels(table, stripe_id));
     memset(record, 0, slice_record_bytes(table, slice));
+    for (size_t row = first; row < end; row++) {
+        uint8_t *out = record + (row - first) / block_rows * table_block_bytes(table) +
+                       (row - first) % block_rows * table_row_bytes(table);
+        for (int plane = 0; plane < PLANE_COUNT && stripe->strides[plane]; plane++)
+            out = mempcpy(out, stripe->planes[plane] + row * stripe->strides[plane],
+                          stripe->strides[plane]);
+    }
+    if (bytes_are_zero(record, slice_record_bytes(table, slice)))
+        return;
     for (uint8_t *block = record; first < end; first += block_rows) {
-        uint8_t *out = block;
-        for (size_t row = first; row < min_size(first + block_rows, end); row++)
-            for (int plane = 0; plane < PLANE_COUNT && stripe->strides[plane]; plane++)
-                out = mempcpy(out, stripe->planes[plane] + row * stripe->strides[plane],
-                              stripe->strides[plane]);
         uint64_t checksum = block_checksum(table, stripe_id * table->width + first, block);
         block += table_block_bytes(table);
         memcpy(block - sizeof checksum, &checksum, sizeof checksum);

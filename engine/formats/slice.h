@@ -3,7 +3,7 @@
  * a multiple of 64 bytes, and zeros pad the record to whole blocks of a drive.
  *
  * A table's slice is blocks of rows, each row its codes and then its scales. A block ends in a
- * checksum of its own, which is 0 if the block is all zeros. */
+ * checksum of its own, unless all the slice's rows are zeros: then so is the whole record. */
 #pragma once
 
 #include "engine/blocks/bank.h"
@@ -25,5 +25,6 @@ void slice_view(const struct bank *bank, size_t slice, const uint8_t *record,
 uint64_t slice_record_hash(const uint8_t *record, size_t size);
 uint64_t slice_checksum(uint64_t record_hash, size_t bank_id, size_t expert, size_t slice);
 
-/* `first_row` is the block's first, counted in the whole table. */
+/* `first_row` is the block's first, counted in the whole table. False for a block of a record that
+ * is all zeros, which only the record's checksum can tell from damage. */
 bool table_block_is_sound(const struct bank *table, uint64_t first_row, const uint8_t *block);

@@ -16,6 +16,7 @@ GRANITE = FIXTURES / "granitemoe"  # bf16, sharded, three slices an expert
 OLMOE = FIXTURES / "olmoe"  # f16, one file
 QWEN = FIXTURES / "qwen3_moe"  # bf16, sharded, five slices an expert
 SMALLEST = FIXTURES / "granitemoe-fused"  # f32, one file, untied
+DEEPSEEK = FIXTURES / "deepseek_v41"  # mxfp4, with two tables
 MODELS = sorted(path.parent for path in FIXTURES.glob("*/logits.f32"))
 # The families that were trained with rounded caches, whose references can round as well.
 ROUNDED = sorted(path.parent for path in FIXTURES.glob("*/logits-rounded.f32"))

@@ -16,6 +16,7 @@ struct bank_file {
     size_t *first_records; /* [n_experts + 1], into `checksums` */
     uint64_t *checksums;   /* in a partial file, 0 for a record not yet written */
     uint64_t unsynced_bytes;
+    uint64_t hole_hashes[2]; /* set by a table's shelf: of a full and of a last record of zeros */
 };
 
 /* The index is allocated from the arena, and the model must outlive the file. ERROR_NOT_FOUND if

@@ -5,6 +5,7 @@
 #include "worker/store/bank_file.h"
 
 #include <stdatomic.h>
+#include <stdlib.h>
 
 _Static_assert(SLICE_RECORD_ALIGNMENT % DRIVE_ALIGNMENT == 0, "a record can be read directly");
 
@@ -94,11 +95,22 @@ static void locate_row(const struct piece *piece, size_t row, struct row_place *
     };
 }
 
+static bool record_is_hole(const struct piece *piece, size_t slice)
+{
+    const struct bank_file *file = file_of(piece);
+    uint64_t hash = file->hole_hashes[slice + 1 == bank_slice_count(file->bank)];
+    return bank_file_checksum(file, piece->expert, slice) ==
+           slice_checksum(hash, piece->bank, piece->expert, slice);
+}
+
 static bool check_row(const struct piece *piece, size_t row, const uint8_t *data, struct error *err)
 {
     const struct bank *table = file_of(piece)->bank;
     uint64_t first = (uint64_t)piece->expert * table->width + row - row % table_block_rows(table);
-    return table_block_is_sound(table, first, data) ||
+    bool sound = record_is_hole(piece, row / bank_slice_width(table))
+                     ? bytes_are_zero(data, table_block_bytes(table))
+                     : table_block_is_sound(table, first, data);
+    return sound ||
            error_set(err, ERROR_IO,
                      "%s is damaged: the block of row %zu fails its checksum; `shimmer spread "
                      "--repair` writes it again",
@@ -106,6 +118,19 @@ static bool check_row(const struct piece *piece, size_t row, const uint8_t *data
 }
 
 static const struct shelf_kind stored = {locate, check, view, locate_row, check_row};
+
+static bool hash_holes(struct bank_file *file, struct error *err)
+{
+    size_t full = slice_record_bytes(file->bank, 0);
+    size_t last = slice_record_bytes(file->bank, bank_slice_count(file->bank) - 1);
+    uint8_t *zeros = calloc(1, full);
+    if (!zeros)
+        return error_no_memory(err, "a table's index");
+    file->hole_hashes[0] = slice_record_hash(zeros, full);
+    file->hole_hashes[1] = slice_record_hash(zeros, last);
+    free(zeros);
+    return true;
+}
 
 static bool stock_bank(struct shelf *shelf, const struct stored_model *model, size_t bank,
                        size_t drive, struct error *err)
@@ -123,7 +148,8 @@ static bool stock_bank(struct shelf *shelf, const struct stored_model *model, si
         piece->slices = file->slices[expert];
         piece->entry.bytes = file->offsets[expert + 1] - file->offsets[expert];
     }
-    return drive_file_open(&shelf->files[index], file->path.text, err);
+    return (!file->bank->table_rows || hash_holes(file, err)) &&
+           drive_file_open(&shelf->files[index], file->path.text, err);
 }
 
 static bool stock(struct shelf *shelf, const struct store *store, struct stored_model *model,
