@@ -65,13 +65,35 @@ static bool ask_worker(struct table_client *client, int table, size_t worker, st
     return true;
 }
 
+static bool ask_workers(struct table_client *client, int table, struct error *err)
+{
+    client->tables[table].n_awaited = 0;
+    for (size_t worker = 0; worker < client->links->count; worker++)
+        if (!ask_worker(client, table, worker, err))
+            return give_up(client);
+    client->tables[table].pending = true;
+    return true;
+}
+
+/* For a request that a failed step left. Links abandon all requests or none, and those of other
+ * tables may be this step's, so they are made again. */
+static bool drop_request(struct table_client *client, int table, struct error *err)
+{
+    links_abandon(client->links);
+    client->tables[table].pending = false;
+    for (int other = 0; other < MODEL_MAX_TABLES; other++)
+        if (client->tables[other].pending && !ask_workers(client, other, err))
+            return false;
+    return true;
+}
+
 static bool request_rows(struct table_reader *reader, int table, const uint64_t *rows, size_t count,
                          struct error *err)
 {
     struct table_client *client = (struct table_client *)reader;
     struct table_state *state = &client->tables[table];
-    if (state->pending) /* from a step that failed */
-        give_up(client);
+    if (state->pending && !drop_request(client, table, err))
+        return false;
     buffer_truncate(&state->rows, 0);
     buffer_truncate(&state->owners, 0);
     buffer_truncate(&state->data, 0);
@@ -96,12 +118,7 @@ static bool request_rows(struct table_reader *reader, int table, const uint64_t 
         }
     }
     state->count = count;
-    state->n_awaited = 0;
-    for (size_t worker = 0; worker < client->links->count; worker++)
-        if (!ask_worker(client, table, worker, err))
-            return give_up(client);
-    state->pending = true;
-    return true;
+    return ask_workers(client, table, err);
 }
 
 /* The reply may be about any table that has a request under way. */

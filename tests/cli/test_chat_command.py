@@ -3,6 +3,7 @@
 import contextlib
 import os
 import pty
+import signal
 import string
 import subprocess
 import termios
@@ -10,10 +11,11 @@ import termios
 import numpy as np
 import pytest
 
-from support.checkpoints import SMALLEST, copy, editing_tensors, tokenizer_of
+from support.checkpoints import DEEPSEEK, SMALLEST, copy, editing_tensors, tokenizer_of
 from support.programs import SHIMMER, shimmer
 from support.runs import refusal, run
-from support.workers import PATIENCE_S, background, wait_for_output, wait_until
+from support.stores import bank_files, read_index, spread
+from support.workers import PATIENCE_S, background, using, wait_for_output, wait_until, worker
 
 TOKENIZER = tokenizer_of(SMALLEST)
 LENGTH = 12
@@ -127,3 +129,26 @@ def test_conversation_on_a_terminal_outlives_a_message_that_is_too_long(model):
         press("Hello\n", expect=first)
         press("x " * 60 + "\n", expect="--ctx")
         press("More\n", expect=second)
+
+
+def test_conversation_ignores_the_late_reply_of_a_worker_that_was_stopped(model):
+    first, second = answers(model, "Hello", "More")
+    with worker(model) as sleeper, on_a_terminal(model, *using(sleeper)) as (_, press):
+        press("Hello\n", expect=first)
+        sleeper.process.send_signal(signal.SIGSTOP)
+        press("Else\n", expect=f"{sleeper.address} has been silent")
+        sleeper.process.send_signal(signal.SIGCONT)
+        press("More\n", expect=second)
+
+
+def test_conversation_outlives_a_failure_between_two_tables(tmp_path, shimmer_home):
+    source = copy(DEEPSEEK, tmp_path / "source")
+    (source / "chat_template.jinja").write_text("{{ messages[-1].content }}")
+    spread(source, None)
+    path = bank_files(shimmer_home / "stores" / "local-1")[2]  # The tables are in layers 1 and 3.
+    sound = path.read_bytes()
+    path.write_bytes(sound[: read_index(path).data_start].ljust(len(sound), b"\0"))
+    with on_a_terminal("tiny", "--verbose") as (_, press):
+        press("Hello\n", expect="shimmer: error")
+        path.write_bytes(sound)
+        press("Quite other words\n", expect="prompt tokens computed")
