@@ -1,7 +1,11 @@
 #include "proto/banks.h"
 
+#include <string.h>
+
 /* Bounds what a description can make a worker allocate. Kimi K3 has 82,432. */
 #define MAX_MODEL_EXPERTS (1 << 20)
+/* Names come back in every report, which has to fit a header. */
+#define MAX_MODEL_NAME_BYTES 255
 
 Wire__Bank bank_to_wire(const struct bank *bank)
 {
@@ -35,6 +39,12 @@ bool bank_from_wire(const Wire__Bank *wire, struct bank *bank, struct error *err
 
 struct bank *banks_from_wire(const Wire__StoredModel *model, struct arena *arena, struct error *err)
 {
+    if (model->spread_id == 0 || model->n_banks == 0 ||
+        strlen(model->name) > MAX_MODEL_NAME_BYTES) {
+        error_set(err, ERROR_INVALID, "a model needs an id, a bank, and a name of up to %d bytes",
+                  MAX_MODEL_NAME_BYTES);
+        return NULL;
+    }
     size_t n_experts = 0;
     for (size_t i = 0; i < model->n_banks; i++)
         n_experts += model->banks[i]->experts;

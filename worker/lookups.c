@@ -9,6 +9,8 @@
 #define N_SLOTS (READER_MAX_IN_FLIGHT / PLANE_COUNT)
 /* A row's planes, each widened to whole blocks. */
 #define SLOT_BYTES (TABLE_MAX_ROW_BYTES + 2 * PLANE_COUNT * DRIVE_ALIGNMENT)
+/* Reads from memory end at once, and the server has pings to answer. */
+#define TURN_S 0.02
 
 /* One row on its way. */
 struct slot {
@@ -24,6 +26,7 @@ struct lookups {
     struct reader *reader;
     struct errand_list queue;
     uint64_t n_rows_read;
+    bool turn_ran_out;
 
     /* Of the first in the queue. */
     const struct shelf *shelf; /* NULL until it has begun */
@@ -78,6 +81,7 @@ static bool begin(struct lookups *lookups, struct errand *errand)
         return false;
     size_t n_rows = errand->message->payload_size / sizeof(uint64_t);
     if (request->bank >= shelf->n_banks || !shelf->banks[request->bank].table_rows ||
+        errand->message->payload_size % sizeof(uint64_t) != 0 ||
         n_rows * table_row_bytes(&shelf->banks[request->bank]) > MAX_PAYLOAD_BYTES)
         return error_set(&errand->err, ERROR_INVALID, "the request's table is out of range");
     buffer_truncate(&errand->payload, 0);
@@ -166,11 +170,12 @@ static struct slot *reap(struct lookups *lookups)
 struct errand *lookups_advance(struct lookups *lookups)
 {
     struct errand *errand = lookups->queue.first;
+    lookups->turn_ran_out = false;
     if (!errand)
         return NULL;
     if (!lookups->shelf)
         errand->ok = begin(lookups, errand);
-    for (;;) {
+    for (double deadline = clock_now_s() + TURN_S;;) {
         for (struct slot *slot; (slot = reap(lookups));)
             errand->ok = errand->ok && finish_row(lookups, errand, slot);
         size_t before = lookups->n_started;
@@ -179,11 +184,19 @@ struct errand *lookups_advance(struct lookups *lookups)
                 errand->ok = start_row(lookups, errand, &lookups->slots[i]);
         if (lookups->n_started == before)
             break;
+        lookups->turn_ran_out = clock_now_s() > deadline;
+        if (lookups->turn_ran_out)
+            return NULL;
     }
     if (lookups->n_busy_slots > 0)
         return NULL;
     lookups->shelf = NULL;
     return errands_take(&lookups->queue);
+}
+
+bool lookups_are_ready(const struct lookups *lookups)
+{
+    return lookups->turn_ran_out;
 }
 
 void lookups_pause(struct lookups *lookups)

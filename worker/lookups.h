@@ -16,6 +16,8 @@ bool lookups_submit(struct lookups *lookups, struct message *message, struct err
 int lookups_ready_fd(const struct lookups *lookups);
 /* Returns the oldest request if it is done now, else NULL. */
 struct errand *lookups_advance(struct lookups *lookups);
+/* Whether lookups_advance has more to do, whatever the descriptor says. */
+bool lookups_are_ready(const struct lookups *lookups);
 /* Waits for the reads in flight, so that a shelf can be closed. The request starts again. */
 void lookups_pause(struct lookups *lookups);
 

@@ -290,7 +290,8 @@ bool server_run(void *socket, int stop_fd, struct catalog *catalog, struct clerk
         save_hot_sets_if_due(&server);
         if (!busy)
             pool_rest(compute_pool(compute));
-        if (zmq_poll(events, COUNT_OF(events), busy ? 0 : IDLE_MS) < 0 && errno != EINTR)
+        long timeout_ms = busy || lookups_are_ready(server.lookups) ? 0 : IDLE_MS;
+        if (zmq_poll(events, COUNT_OF(events), timeout_ms) < 0 && errno != EINTR)
             ok = error_set(err, ERROR_NETWORK, "cannot wait for requests: %s", zmq_strerror(errno));
     }
     if (server.hot_set_due_s != 0)

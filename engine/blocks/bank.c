@@ -96,6 +96,9 @@ bool bank_check(const struct bank *bank, struct error *err)
                          "%zu x %d",
                          bank->n_experts, bank->width, bank->hidden, BANK_MAX_EXPERTS,
                          BANK_MAX_SLICES * bank_slice_width(bank), BANK_MAX_HIDDEN);
+    if (bank_expert_bytes(bank) > BANK_MAX_EXPERT_BYTES)
+        return error_set(err, ERROR_UNSUPPORTED, "an expert of %u x %u is above the limit of 1 GiB",
+                         bank->width, bank->hidden);
     return true;
 }
 

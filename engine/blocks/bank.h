@@ -12,7 +12,8 @@
 #define BANK_MAX_SLICES 64 /* so that a set of an expert's slices is one uint64_t */
 #define BANK_MAX_EXPERTS 16384
 #define BANK_MAX_HIDDEN 65536
-#define MODEL_MAX_BANKS 1024 /* tables included */
+#define BANK_MAX_EXPERT_BYTES GIB /* a worker reads an expert whole */
+#define MODEL_MAX_BANKS 1024      /* tables included */
 #define MODEL_MAX_TABLES 16
 #define TABLE_MAX_ROW_BYTES (16 * KIB)
 
