@@ -52,8 +52,11 @@ static uint64_t search_stores(const struct store *store, const Wire__Open *reque
             if (holding->fingerprint == request->fingerprint &&
                 (!request->has_spread_id || holding->spread_id == request->spread_id))
                 found = max_size(found, holding->spread_id);
-            if (i == 0)
-                name_model(names, holding->name, holding->fingerprint);
+            if (i > 0)
+                continue;
+            name_model(names, holding->name, holding->fingerprint);
+            if (holding->fingerprint == request->fingerprint)
+                buffer_append_text(names, " from another `shimmer spread`");
         }
     }
     arena_free(&arena);

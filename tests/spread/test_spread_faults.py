@@ -244,3 +244,11 @@ def test_verify_does_not_pass_over_a_second_store_without_a_description(tmp_path
         assert str(tmp_path / "1") in refusal("verify", "tiny")
         spread("tiny", None, "--repair")
         assert_whole()
+
+
+def test_a_worker_with_another_spread_of_the_same_model_says_so(tmp_path):
+    with storing(tmp_path, 1) as workers:
+        spread(OLMOE, workers, name="earlier")
+        spread(OLMOE, None)
+        message = refusal("run", "tiny", "--tokens", ids(PROMPT), *using(*workers))
+    assert "earlier" in message and "from another `shimmer spread`" in message
