@@ -169,9 +169,10 @@ static enum verdict judge_pong(struct link *link, const Wire__Reply *reply, stru
     if (!reply->pong->owes_reply && reply->id > link->last_request_id)
         error_set(err, ERROR_NETWORK, "worker %s lost a request; it may have restarted",
                   link->address);
-    else if (link->heard_s - link->progressed_s > STUCK_S)
+    /* By the time of the ping: its answer may have lain here while this program was busy. */
+    else if (link->pinged_s - link->progressed_s > STUCK_S)
         error_set(err, ERROR_IO, "worker %s has made no progress for %.0f s; check its drive",
-                  link->address, link->heard_s - link->progressed_s);
+                  link->address, link->pinged_s - link->progressed_s);
     else
         return REPLY_CONSUMED;
     link->n_awaited = 0;

@@ -1,0 +1,83 @@
+"""Drives that are slow, stall or fail, emulated by tests/tools/slowdisk.c."""
+
+import contextlib
+import os
+import signal
+import subprocess
+
+import pytest
+
+from support.checkpoints import PROMPT, QWEN
+from support.programs import BUILD
+from support.runs import assert_same_bits, error_in, run
+from support.stores import shares, spread
+from support.workers import (
+    PATIENCE_S,
+    background,
+    endless_model,
+    mid_answer,
+    wait_for_output,
+    wait_until,
+    worker,
+)
+
+FAIL, STALL = signal.SIGUSR1, signal.SIGUSR2  # Each switches its fault on, and then off.
+LONGER_THAN_SILENCE_S = 6.5
+
+
+@contextlib.contextmanager
+def worker_on_drive(folder, mb_per_s):
+    """A worker without a cache, and the process that is its drive."""
+    backing, mount = folder / "backing", folder / "mount"
+    backing.mkdir(parents=True)
+    mount.mkdir()
+    command = [BUILD / "tests" / "slowdisk", backing, mount, mb_per_s]
+    with background(*command, stdout=subprocess.DEVNULL) as drive:
+        wait_until(lambda: os.path.ismount(mount) or drive.poll() is not None, "the drive")
+        if drive.poll() is not None:
+            pytest.skip("FUSE cannot mount here")
+        try:
+            with worker(None, "--store", mount, "--cache", 0) as started:
+                yield started, drive
+        finally:
+            drive.terminate()
+            drive.wait(PATIENCE_S)
+
+
+def test_a_read_that_takes_seconds_leaves_the_worker_a_member(tmp_path):
+    with worker_on_drive(tmp_path, 500) as (slow, drive):
+        spread(endless_model(tmp_path / "model"), [slow])
+        with mid_answer("tiny") as coordinator:
+            drive.send_signal(STALL)
+            try:
+                with pytest.raises(subprocess.TimeoutExpired):
+                    coordinator.wait(LONGER_THAN_SILENCE_S)
+                os.set_blocking(coordinator.stdout.fileno(), False)
+                coordinator.stdout.read()
+            finally:
+                drive.send_signal(STALL)
+            wait_for_output(coordinator.stdout)
+            assert coordinator.stdout.read(), "the answer ended"
+
+
+def test_a_read_error_names_the_worker_and_the_file_and_passes(tmp_path):
+    with worker_on_drive(tmp_path, 500) as (unlucky, drive):
+        spread(endless_model(tmp_path / "model"), [unlucky])
+        with mid_answer("tiny") as coordinator:
+            drive.send_signal(FAIL)
+            message = error_in(coordinator.communicate(timeout=PATIENCE_S)[1].decode())
+        for part in unlucky.address, str(tmp_path / "mount"), "bank-", "Input/output error":
+            assert part in message
+        drive.send_signal(FAIL)
+        assert_same_bits(run("tiny", tokens=PROMPT), run(QWEN, tokens=PROMPT))
+
+
+def test_a_worker_ten_times_slower_gets_almost_no_share(tmp_path):
+    with contextlib.ExitStack() as stack:
+        workers = [
+            stack.enter_context(worker_on_drive(tmp_path / str(i), mb_per_s))[0]
+            for i, mb_per_s in enumerate([30, 3, 30])
+        ]
+        spread(QWEN, workers)
+        assert shares()[1] < 0.05
+        assert_same_bits(run("tiny", tokens=PROMPT), run(QWEN, tokens=PROMPT))
