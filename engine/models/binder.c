@@ -127,6 +127,14 @@ void bind_vector(struct binder *binder, const float **vector, size_t count, cons
     add_entry(binder, (struct trunk_entry){TRUNK_VECTOR, .vector = vector}, 1, count, name.text);
 }
 
+void bind_norm(struct binder *binder, const float **vector, size_t count, const char *format, ...)
+{
+    struct name name;
+    FORMAT_INTO(name.text, format);
+    const struct trunk_entry entry = {TRUNK_VECTOR, .added = binder->norm_offset, .vector = vector};
+    add_entry(binder, entry, 1, count, name.text);
+}
+
 void bind_integers(struct binder *binder, const float **vector, size_t count, const char *format,
                    ...)
 {

@@ -18,6 +18,7 @@ struct binder {
     /* What the next matrices are taken to be when there is only a config. It starts as the
      * config's dtype, and a family sets it around those that its vendor quantises. */
     enum weight_type assumed_type;
+    float norm_offset; /* 1 in a family whose norms multiply by 1 + weight */
     struct error *err;
     bool failed;
     /* Until binder_finish puts them after the banks. */
@@ -40,11 +41,16 @@ bool binder_finish(struct binder *binder);
 const struct json *config_get(const struct binder *binder, const char *keys);
 /* A whole number from 1 to `max`. */
 size_t config_size(struct binder *binder, const char *keys, size_t otherwise, size_t max);
+/* The same from 0. */
+size_t config_count(struct binder *binder, const char *keys, size_t otherwise, size_t max);
 /* A finite number above 0. */
 double config_number(struct binder *binder, const char *keys, double otherwise);
 bool config_flag(struct binder *binder, const char *keys, bool otherwise);
 /* Whether a list of whole numbers holds this one. */
 bool config_lists(struct binder *binder, const char *keys, size_t number);
+/* Whether a list that names each layer as `kind` or `other_kind` gives this one the first. */
+bool config_layer_is(struct binder *binder, const char *keys, size_t layer_id, const char *kind,
+                     const char *other_kind, bool otherwise);
 /* Fails with "config.json: `rule`" unless the rule holds. */
 void config_require(struct binder *binder, bool holds, const char *rule);
 /* rope_theta and rope_scaling, or the rope_parameters that transformers 5 saves in their place. */
@@ -66,6 +72,9 @@ void bind_sensitive_matrix(struct binder *binder, struct matrix *matrix, size_t 
 void bind_lookup(struct binder *binder, struct matrix *matrix, size_t rows, size_t cols,
                  const char *format, ...) PRINTF_LIKE(5, 6);
 void bind_vector(struct binder *binder, const float **vector, size_t count, const char *format, ...)
+    PRINTF_LIKE(4, 5);
+/* A vector to which binder->norm_offset is added when it is loaded. */
+void bind_norm(struct binder *binder, const float **vector, size_t count, const char *format, ...)
     PRINTF_LIKE(4, 5);
 /* A vector that is stored as I64 or I32. Its values are exact up to 2^24. */
 void bind_integers(struct binder *binder, const float **vector, size_t count, const char *format,

@@ -35,6 +35,12 @@ size_t config_size(struct binder *binder, const char *keys, size_t otherwise, si
     return 1;
 }
 
+size_t config_count(struct binder *binder, const char *keys, size_t otherwise, size_t max)
+{
+    bool zero = json_number(config_get(binder, keys), -1) == 0;
+    return zero ? 0 : config_size(binder, keys, otherwise, max);
+}
+
 double config_number(struct binder *binder, const char *keys, double otherwise)
 {
     const struct json *value = config_get(binder, keys);
@@ -66,6 +72,22 @@ bool config_lists(struct binder *binder, const char *keys, size_t number)
     if (!well_formed)
         refuse(binder, keys, "a list of whole numbers");
     return found;
+}
+
+bool config_layer_is(struct binder *binder, const char *keys, size_t layer_id, const char *kind,
+                     const char *other_kind, bool otherwise)
+{
+    const struct json *list = config_get(binder, keys);
+    if (!list)
+        return otherwise;
+    const char *name =
+        json_kind(list) == JSON_ARRAY ? json_string(json_at(list, layer_id), "") : "";
+    if (strcmp(name, kind) != 0 && strcmp(name, other_kind) != 0) {
+        char wanted[128];
+        snprintf(wanted, sizeof wanted, "a list with %s or %s for each layer", kind, other_kind);
+        refuse(binder, keys, wanted);
+    }
+    return strcmp(name, kind) == 0;
 }
 
 void config_require(struct binder *binder, bool holds, const char *rule)

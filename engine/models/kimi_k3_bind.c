@@ -16,12 +16,6 @@ static const struct expert_naming expert_names[] = {
     {0},
 };
 
-/* Like config_size, but it may be 0, as it is when absent. */
-static size_t config_count(struct binder *binder, const char *key, size_t max)
-{
-    return json_number(config_get(binder, key), -1) == 0 ? 0 : config_size(binder, key, 0, max);
-}
-
 static bool config_says(const struct binder *binder, const char *key, const char *text)
 {
     return strcmp(json_string(config_get(binder, key), ""), text) == 0;
@@ -62,7 +56,7 @@ static void configure_mla(struct binder *binder, struct kimi *kimi)
     mla->n_heads = config_size(binder, "num_attention_heads", REQUIRED_SIZE, KIMI_MAX_HEADS);
     mla->rank = config_size(binder, "kv_lora_rank", REQUIRED_SIZE, MAX_RANK);
     mla->nope_dim = config_size(binder, "qk_nope_head_dim", REQUIRED_SIZE, MAX_HEAD_DIM);
-    mla->rope_dim = config_count(binder, "qk_rope_head_dim", MAX_HEAD_DIM);
+    mla->rope_dim = config_count(binder, "qk_rope_head_dim", 0, MAX_HEAD_DIM);
     mla->value_dim = config_size(binder, "v_head_dim", REQUIRED_SIZE, MAX_HEAD_DIM);
     mla->scale = (float)(1 / sqrt((double)(mla->nope_dim + mla->rope_dim)));
     mla->cache_type = binder->request->precise ? WEIGHT_F32 : WEIGHT_F16;
@@ -230,7 +224,7 @@ static void bind_moe(struct binder *binder, const struct kimi *kimi, size_t id)
     bind_sensitive_matrix(binder, &moe->gate, n_experts, hidden, MOE "gate.weight", id);
     bind_vector(binder, &moe->router.bias, n_experts, MOE "gate.e_score_correction_bias", id);
     bind_matrix(binder, &moe->down, latent, hidden, MOE "routed_expert_down_proj.weight", id);
-    size_t n_shared = config_count(binder, "num_shared_experts", 64);
+    size_t n_shared = config_count(binder, "num_shared_experts", 0, 64);
     if (n_shared > 0)
         bind_ffn(binder, kimi, id, "block_sparse_moe.shared_experts", n_shared * kimi->bank.width);
     if (config_flag(binder, "latent_moe_use_norm", false))
@@ -255,7 +249,7 @@ static void bind_layer(struct binder *binder, const struct kimi *kimi, size_t id
     bind_attention(binder, kimi, id);
     bind_input(binder, kimi, &layer->ffn_input, prefix, "mlp", "post_attention_layernorm");
     layer->bank = NO_BANK;
-    if (id >= config_count(binder, "first_k_dense_replace", 1 << 20) &&
+    if (id >= config_count(binder, "first_k_dense_replace", 0, 1 << 20) &&
         id % config_size(binder, "moe_layer_freq", 1, 1 << 20) == 0)
         bind_moe(binder, kimi, id);
     else

@@ -30,6 +30,7 @@ struct trunk_entry {
     enum trunk_role role;
     bool sensitive;                            /* never quantised */
     bool integers;                             /* a vector of I64 or I32 */
+    float added;                               /* to each value of a vector */
     struct matrix shape;                       /* without data; a vector is one row */
     const struct tensor *tensors[PLANE_COUNT]; /* NULL if the model was opened from its config */
     struct matrix *matrix;

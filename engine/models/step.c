@@ -80,3 +80,23 @@ void step_each_row(struct step *step, void (*task)(struct step *, size_t, const 
     struct row_job job = {step, task, context};
     pool_run(compute_pool(step->compute), divide_up(step->n_rows, ROWS_PER_TASK), run_rows, &job);
 }
+
+struct norm_job {
+    float *out;
+    const float *x, *weight;
+    float eps;
+    size_t width;
+};
+
+static void norm_row(struct step *step, size_t row, const void *context)
+{
+    const struct norm_job *job = context;
+    size_t at = row * job->width;
+    vector_rms_norm(step->compute, job->out + at, job->x + at, job->weight, job->eps, job->width);
+}
+
+void step_norm_rows(struct step *step, float *out, const float *x, const float *weight, float eps,
+                    size_t width)
+{
+    step_each_row(step, norm_row, &(struct norm_job){out, x, weight, eps, width});
+}

@@ -57,6 +57,9 @@ void step_multiply(const struct step *step, float *out, const struct matrix *mat
 /* Normalises `count` vectors of `width` values each. */
 void step_rms_norm(const struct step *step, float *out, const float *x, const float *weight,
                    float eps, size_t count, size_t width);
+/* The same for the step's rows, on the pool. */
+void step_norm_rows(struct step *step, float *out, const float *x, const float *weight, float eps,
+                    size_t width);
 /* Calls task(step, row, context) for every row, on the pool when there are enough of them. */
 void step_each_row(struct step *step, void (*task)(struct step *, size_t, const void *),
                    const void *context);

@@ -99,6 +99,8 @@ static bool load_vector(struct trunk *trunk, const struct model *model,
             layout_widen_integers(tensor, stored, entry->shape.cols, values);
         else
             compute_decode_row(compute, &row, 0, values);
+        for (size_t i = 0; entry->added != 0 && i < entry->shape.cols; i++)
+            values[i] += entry->added;
         *entry->vector = values;
     }
     free(stored);

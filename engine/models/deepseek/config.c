@@ -15,12 +15,6 @@ static size_t whole_number(struct binder *binder, const struct json *value, cons
     return 0;
 }
 
-static size_t config_count(struct binder *binder, const char *key, size_t otherwise, size_t max)
-{
-    const struct json *value = config_get(binder, key);
-    return value ? whole_number(binder, value, key, max) : otherwise;
-}
-
 static size_t config_element(struct binder *binder, const char *key, size_t index, size_t max)
 {
     return whole_number(binder, json_at(config_get(binder, key), index), key, max);
