@@ -123,6 +123,16 @@ static struct kimi *configure(struct binder *binder)
     return binder->failed ? NULL : kimi;
 }
 
+/* For the few vectors that the official files keep in f32. `name` follows the layer's prefix. */
+static void bind_f32_vector(struct binder *binder, const float **vector, size_t count, size_t id,
+                            const char *name)
+{
+    enum weight_type usual = binder->assumed_type;
+    binder->assumed_type = WEIGHT_F32;
+    bind_vector(binder, vector, count, LAYER "%s", id, name);
+    binder->assumed_type = usual;
+}
+
 static void bind_input(struct binder *binder, const struct kimi *kimi, struct kimi_input *input,
                        const char *prefix, const char *mix, const char *norm)
 {
@@ -137,8 +147,9 @@ static void bind_convolved(struct binder *binder, const struct kimi *kimi,
     size_t width = kimi->kda.n_heads * kimi->kda.key_dim;
     part->conv = (struct short_conv){width, kimi->conv_taps};
     bind_matrix(binder, &part->proj, width, kimi->hidden, ATTENTION "%c_proj.weight", id, letter);
-    bind_vector(binder, &part->conv.weights, width * kimi->conv_taps, ATTENTION "%c_conv1d.weight",
-                id, letter);
+    char name[64];
+    snprintf(name, sizeof name, "self_attn.%c_conv1d.weight", letter);
+    bind_f32_vector(binder, &part->conv.weights, width * kimi->conv_taps, id, name);
     part->history = bind_state(binder, short_conv_history_bytes(&part->conv), 0);
 }
 
@@ -150,8 +161,8 @@ static void bind_a_log(struct binder *binder, const struct kimi *kimi, size_t id
     const struct checkpoint *checkpoint = binder->model->checkpoint;
     const struct tensor *stored = checkpoint ? checkpoint_find(checkpoint, name) : NULL;
     size_t padded = stored && stored->n_dims == 1 ? stored->dims[0] : kimi->kda.key_dim;
-    bind_vector(binder, &kimi->layers[id].kda.a_log, max_size(padded, kimi->kda.n_heads), "%s",
-                name);
+    bind_f32_vector(binder, &kimi->layers[id].kda.a_log, max_size(padded, kimi->kda.n_heads), id,
+                    "self_attn.A_log");
 }
 
 static void bind_kda(struct binder *binder, const struct kimi *kimi, size_t id)
@@ -165,9 +176,9 @@ static void bind_kda(struct binder *binder, const struct kimi *kimi, size_t id)
     bind_sensitive_matrix(binder, &kda->f_a, dim, hidden, ATTENTION "f_a_proj.weight", id);
     bind_sensitive_matrix(binder, &kda->f_b, n_heads * dim, dim, ATTENTION "f_b_proj.weight", id);
     bind_sensitive_matrix(binder, &kda->b, n_heads, hidden, ATTENTION "b_proj.weight", id);
-    bind_vector(binder, &kda->dt_bias, n_heads * dim, ATTENTION "dt_bias", id);
+    bind_f32_vector(binder, &kda->dt_bias, n_heads * dim, id, "self_attn.dt_bias");
     bind_a_log(binder, kimi, id);
-    bind_vector(binder, &kda->o_norm, dim, ATTENTION "o_norm.weight", id);
+    bind_f32_vector(binder, &kda->o_norm, dim, id, "self_attn.o_norm.weight");
     kda->state = bind_state(binder, delta_state_bytes(&kimi->kda), 0);
 }
 
@@ -222,7 +233,8 @@ static void bind_moe(struct binder *binder, const struct kimi *kimi, size_t id)
     size_t hidden = kimi->hidden, latent = kimi->bank.hidden, n_experts = kimi->bank.n_experts;
     moe->router = kimi->router;
     bind_sensitive_matrix(binder, &moe->gate, n_experts, hidden, MOE "gate.weight", id);
-    bind_vector(binder, &moe->router.bias, n_experts, MOE "gate.e_score_correction_bias", id);
+    bind_f32_vector(binder, &moe->router.bias, n_experts, id,
+                    "block_sparse_moe.gate.e_score_correction_bias");
     bind_matrix(binder, &moe->down, latent, hidden, MOE "routed_expert_down_proj.weight", id);
     size_t n_shared = config_count(binder, "num_shared_experts", 0, 64);
     if (n_shared > 0)
