@@ -27,6 +27,12 @@ def test_the_numpy_model_matches_the_vendors_logits():
     np.testing.assert_allclose(logits, LOGITS, rtol=0, atol=1e-4)
 
 
+def test_the_rounded_logits_are_the_numpy_models_with_int8_inputs_to_experts():
+    logits = forward(fixture_config({})["text_config"], Weights(KIMI, int8=True), TOKENS)
+    stored = np.fromfile(KIMI / "logits-rounded.f32", "<f4").reshape(logits.shape)
+    np.testing.assert_allclose(logits, stored, rtol=0, atol=1e-4)
+
+
 def layers(pattern):
     """`k` is a KDA layer, and `m` an MLA one."""
     kda, mla = ([i + 1 for i, kind in enumerate(pattern) if kind == each] for each in "km")
@@ -83,10 +89,12 @@ def test_other_shapes(changes, tmp_path):
     assert_same_bits(run(tmp_path, *otherwise, tokens=TOKENS), run(tmp_path, tokens=TOKENS))
 
 
-def test_the_default_mode_is_as_near_as_the_manual_says():
-    errors = np.abs(run(KIMI, tokens=TOKENS, n=0).logits - LOGITS).max(axis=1)
-    print(f"a row's worst logit: median {np.median(errors):.2g}, largest {errors.max():.2g}")
-    assert np.median(errors) < 0.12
+def test_the_distances_that_the_manual_gives():
+    for flags, median, largest in [(["--precise"], 1e-4, 1e-3), ([], 0.1, 2)]:
+        errors = np.abs(run(KIMI, *flags, tokens=TOKENS, n=0).logits - LOGITS).max(axis=1)
+        print(flags, f"median {np.median(errors):.2g}, largest {errors.max():.2g}")
+        assert np.median(errors) < median
+        assert errors.max() < largest
 
 
 @pytest.mark.parametrize("mode", [(), ("--precise",)], ids=["default", "precise"])

@@ -18,10 +18,13 @@ DTYPES = {"BF16": "<u2", "F32": "<f4", "U8": "u1"}
 
 
 class Weights:
-    """A checkpoint's tensors. With a seed, those that are asked for are made up."""
+    """A checkpoint's tensors. With a seed, those that are asked for are made up.
 
-    def __init__(self, folder=None, seed=None):
-        self.tensors = {}
+    With `int8`, what meets an MXFP4 matrix is rounded to int8 in blocks of 32.
+    """
+
+    def __init__(self, folder=None, seed=None, int8=False):
+        self.tensors, self.int8 = {}, int8
         self.random = None if seed is None else np.random.default_rng(seed)
         for path in shards(folder) if folder else []:
             header, data = split_shard(path)
@@ -51,6 +54,10 @@ class Weights:
             self.tensors[scale] = self.random.integers(
                 usual - 1, usual + 2, (rows, cols // 32), "u1"
             )
+        if self.int8:
+            blocks = x.reshape(-1, 32)
+            step = np.abs(blocks).max(axis=1, keepdims=True) / 127
+            x = (np.rint(blocks / step) * step).reshape(x.shape)
         codes = self.tensors[packed].ravel()
         values = E2M1[np.stack([codes & 15, codes >> 4], axis=-1)].reshape(-1, 32)
         powers = self.tensors[scale].reshape(-1, 1).astype(float) - 127
