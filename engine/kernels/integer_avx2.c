@@ -5,6 +5,14 @@
 #include "engine/kernels/lanes_avx2.h"
 #include "engine/kernels/minifloat.h"
 
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+/* Instrumenting every unrolled copy would make this the slowest file to compile, by far. */
+#undef UNROLLED
+#define UNROLLED
+#undef INLINE
+#define INLINE static inline
+#endif
+
 #define QUADS (BLOCK_COLS / 4)
 #define HALVES (BAND_HEIGHT / LANES)
 #define DIRECT_VECTORS 2 /* more than these share a panel */
