@@ -1,11 +1,7 @@
-/* A packed vector is its codes, then its scales, then its bf16 tail. All but the finest form are a
- * row of a weight type, so the kernels decode them. */
+/* A packed vector is its codes, then its scales, then its bf16 tail. */
 #include "engine/blocks/packing.h"
 
 #include "engine/kernels/minifloat.h"
-#include "engine/kernels/vector.h"
-
-#define FINE_BLOCK 16
 
 static const struct form {
     enum weight_type type; /* whose planes it shares */
@@ -17,7 +13,7 @@ static const struct form {
     [PACKING_FP8] = {WEIGHT_FP8_ROW32, 32, 32, E4M3_MAX, 1e-4F},
     [PACKING_FP8_WIDE] = {WEIGHT_FP8_ROW32, 64, 32, E4M3_MAX, 1e-4F},
     [PACKING_FP4] = {WEIGHT_MXFP4, 32, 32, E2M1_MAX, E2M1_MAX * 0x1p-126F},
-    [PACKING_FP4_FINE] = {WEIGHT_MXFP4, FINE_BLOCK, FINE_BLOCK, E2M1_MAX, E2M1_MAX * 0x1p-9F},
+    [PACKING_FP4_FINE] = {WEIGHT_MXFP4, 16, 16, E2M1_MAX, E2M1_MAX * 0x1p-9F},
 };
 
 struct parts {
@@ -38,6 +34,11 @@ size_t packing_bytes(const struct packing *packing)
     return parts_of(packing).tail_at + packing->n_bf16 * sizeof(uint16_t);
 }
 
+static float scale_value(enum packing_kind kind, uint8_t code)
+{
+    return kind == PACKING_FP4_FINE ? e4m3_to_float(code) : e8m0_to_float(code);
+}
+
 static void encode_block(enum packing_kind kind, const float *values, size_t first, size_t end,
                          uint8_t *codes, uint8_t *scales)
 {
@@ -48,7 +49,7 @@ static void encode_block(enum packing_kind kind, const float *values, size_t fir
     float wanted = peak / form->largest_code;
     bool fine = kind == PACKING_FP4_FINE;
     uint8_t scale_code = fine ? e4m3_from_float(wanted) : e8m0_at_least(wanted);
-    float scale = fine ? e4m3_to_float(scale_code) : e8m0_to_float(scale_code);
+    float scale = scale_value(kind, scale_code);
     for (size_t i = first; i < end; i += form->scale_run)
         scales[i / form->scale_run] = scale_code;
     for (size_t i = first; i < end; i++) {
@@ -83,17 +84,38 @@ void packing_encode(const struct packing *packing, const float *values, uint8_t 
     }
 }
 
-/* The kernels decode the codes under scales of one, and the true scales follow. */
-static void decode_fine(const struct compute *compute, const uint8_t *codes, const uint8_t *scales,
-                        size_t count, float *out)
+#define WITH_EACH_SIZE(sign, high)                                                                 \
+    {(sign)*0.0F, high}, {(sign)*0.5F, high}, {(sign)*1.0F, high}, {(sign)*1.5F, high},            \
+        {(sign)*2.0F, high}, {(sign)*3.0F, high}, {(sign)*4.0F, high},                             \
+    {                                                                                              \
+        (sign) * 6.0F, high                                                                        \
+    }
+#define WITH_EACH_LOW(high) WITH_EACH_SIZE(1, high), WITH_EACH_SIZE(-1, high)
+#define HIGH_SIZES(sign)                                                                           \
+    WITH_EACH_LOW((sign)*0.0F), WITH_EACH_LOW((sign)*0.5F), WITH_EACH_LOW((sign)*1.0F),            \
+        WITH_EACH_LOW((sign)*1.5F), WITH_EACH_LOW((sign)*2.0F), WITH_EACH_LOW((sign)*3.0F),        \
+        WITH_EACH_LOW((sign)*4.0F), WITH_EACH_LOW((sign)*6.0F)
+
+/* The two E2M1 values in each byte. The indexer unpacks every key for every token. */
+static const float fp4_pairs[256][2] = {HIGH_SIZES(1), HIGH_SIZES(-1)};
+
+static void decode_fp4(enum packing_kind kind, const uint8_t *restrict codes,
+                       const uint8_t *restrict scales, size_t count, float *restrict out)
 {
-    uint8_t ones[PACKING_MAX_WIDTH / FINE_BLOCK];
-    memset(ones, FLOAT_BIAS, sizeof ones);
-    struct matrix row = matrix_view(WEIGHT_MXFP4, 1, count, codes, ones);
-    compute_decode_row(compute, &row, 0, out);
-    for (size_t first = 0; first < count; first += FINE_BLOCK)
-        vector_scale(compute, out + first, out + first, e4m3_to_float(scales[first / FINE_BLOCK]),
-                     min_size(FINE_BLOCK, count - first));
+    size_t block = forms[kind].block;
+    for (size_t first = 0; first < count; first += block, scales++) {
+        float scale = scale_value(kind, *scales);
+        size_t i = first, end = min_size(first + block, count);
+        /* Four at a time fill a register of any CPU. */
+        for (; i + 4 <= end; i += 4) {
+            const float *low = fp4_pairs[codes[i / 2]], *high = fp4_pairs[codes[i / 2 + 1]];
+            const float values[4] = {low[0], low[1], high[0], high[1]};
+            for (size_t k = 0; k < 4; k++)
+                out[i + k] = values[k] * scale;
+        }
+        for (; i < end; i++)
+            out[i] = fp4_pairs[codes[i / 2]][i % 2] * scale;
+    }
 }
 
 void packing_decode(const struct compute *compute, const struct packing *packing,
@@ -101,8 +123,8 @@ void packing_decode(const struct compute *compute, const struct packing *packing
 {
     struct parts parts = parts_of(packing);
     const uint8_t *scales = bytes + parts.scales_at;
-    if (packing->kind == PACKING_FP4_FINE) {
-        decode_fine(compute, bytes, scales, parts.n_coded, out);
+    if (forms[packing->kind].type == WEIGHT_MXFP4) {
+        decode_fp4(packing->kind, bytes, scales, parts.n_coded, out);
     } else {
         struct matrix row = matrix_view(forms[packing->kind].type, 1, parts.n_coded, bytes, scales);
         compute_decode_row(compute, &row, 0, out);
