@@ -1,5 +1,6 @@
 /* Experts served from the checkpoint's own files. Tensors there are not aligned, so each read is
  * widened to whole blocks, and the weights start somewhere inside the first. */
+#include "engine/formats/model_path.h"
 #include "engine/models/model.h"
 #include "worker/shelf.h"
 
@@ -131,7 +132,7 @@ static bool open_files(struct shelf *shelf, const struct source *source, const s
         size_t file = (size_t)(spans[i].file - shelf->files);
         struct path path;
         if (!shelf->files[file].path &&
-            !(path_format(&path, err, "%s/%s", source->location, source->files[file].name) &&
+            !(source_path(source, source->files[file].name, &path, err) &&
               drive_file_open(&shelf->files[file], path.text, err)))
             return false;
     }
@@ -161,7 +162,7 @@ static bool stock(struct shelf *shelf, const struct model *model, struct error *
 
 struct shelf *shelf_open_in_place(const char *folder, struct error *err)
 {
-    struct source *source = source_open_folder(folder, err);
+    struct source *source = model_path_open(folder, err);
     struct model *model = source ? model_open(source, &(struct model_request){0}, err) : NULL;
     struct shelf *shelf = model ? shelf_new(folder, model->banks, model->n_banks + model->n_tables,
                                             1, source->n_files, err)

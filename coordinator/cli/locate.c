@@ -2,6 +2,7 @@
 
 #include "coordinator/hub/hub.h"
 #include "coordinator/spread/manifest.h"
+#include "engine/formats/model_path.h"
 #include "engine/models/model.h"
 
 #include <errno.h>
@@ -20,14 +21,13 @@ static bool has_suffix(const char *text, const char *suffix)
 
 static bool locate_beside(const char *file, struct path *folder, struct error *err)
 {
-    if (has_suffix(file, ".gguf"))
-        return error_set(err, ERROR_UNSUPPORTED,
-                         "%s: GGUF files are not supported yet; give a safetensors checkpoint",
-                         file);
+    if (model_path_is_gguf(file))
+        return path_format(folder, err, "%s", file);
     if (!has_suffix(file, ".safetensors") && !has_suffix(file, "config.json") &&
         !has_suffix(file, ".index.json"))
-        return error_set(err, ERROR_INVALID,
-                         "%s is not a model; give the folder that holds config.json", file);
+        return error_set(
+            err, ERROR_INVALID,
+            "%s is not a model; give the folder that holds config.json, or a GGUF file", file);
     struct path copy;
     return path_format(&copy, err, "%s", file) &&
            path_format(folder, err, "%s", dirname(copy.text));
@@ -60,10 +60,10 @@ static bool locate_local(const char *model, struct path *folder, struct error *e
     if (find_spread(model, folder))
         return true;
     if (path_is_folder(model))
-        return path_format(folder, err, "%s", model);
+        return model_path_resolve(model, folder, err);
     if (path_exists(model))
         return locate_beside(model, folder, err);
-    if (errno == EACCES)
+    if (errno == EACCES || has_suffix(model, ".gguf"))
         return error_errno(err, errno, "cannot open %s", model);
     return explain_missing(model, err);
 }
@@ -79,14 +79,14 @@ struct source *locate_source(const char *model, struct error *err)
     if (hub_is_name(model))
         return hub_open_source(model, err);
     struct path folder;
-    return locate_local(model, &folder, err) ? source_open_folder(folder.text, err) : NULL;
+    return locate_local(model, &folder, err) ? model_path_open(folder.text, err) : NULL;
 }
 
 bool locate_runnable_model(const char *model, struct path *folder, struct error *err)
 {
     if (hub_is_name(model)) {
         struct source *source = locate_model(model, FILES_CONFIG, folder, err)
-                                    ? source_open_folder(folder->text, err)
+                                    ? model_path_open(folder->text, err)
                                     : NULL;
         struct model *described =
             source ? model_open(source, &(struct model_request){.config_only = true}, err) : NULL;

@@ -2,6 +2,7 @@
 
 #include "coordinator/cli/locate.h"
 #include "engine/base/log.h"
+#include "engine/formats/gguf/gguf.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -81,7 +82,7 @@ static bool has_weights(const struct source *source)
     for (size_t i = 0; i < source->n_files; i++)
         if (ends_with(source->files[i].name, ".safetensors"))
             return true;
-    return false;
+    return source_is_gguf(source);
 }
 
 static bool open_model(struct subject *subject, struct error *err)

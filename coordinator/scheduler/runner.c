@@ -5,6 +5,7 @@
 #include "engine/base/log.h"
 #include "engine/base/memory.h"
 #include "engine/base/units.h"
+#include "engine/formats/model_path.h"
 #include "engine/models/family.h"
 
 #include <stdlib.h>
@@ -35,7 +36,7 @@ static bool open_model(struct runner *runner, const char *folder,
         request.n_banks = runner->manifest->n_banks;
     }
     runner->compute = compute_new(options->isa, (size_t)options->threads, err);
-    runner->source = runner->compute ? source_open_folder(folder, err) : NULL;
+    runner->source = runner->compute ? model_path_open(folder, err) : NULL;
     if (!runner->source)
         return false;
     runner->model = model_open(runner->source, &request, err);

@@ -1,5 +1,6 @@
 #include "engine/formats/checkpoint.h"
 
+#include "engine/formats/gguf/gguf.h"
 #include "engine/formats/safetensors.h"
 
 #include <stdlib.h>
@@ -41,7 +42,8 @@ struct checkpoint *checkpoint_open(struct source *source, struct error *err)
         return NULL;
     }
     checkpoint->source = source;
-    if (!safetensors_list(checkpoint, err) || !sort_table(checkpoint, err)) {
+    if (!(source_is_gguf(source) ? gguf_list : safetensors_list)(checkpoint, err) ||
+        !sort_table(checkpoint, err)) {
         checkpoint_close(checkpoint);
         return NULL;
     }

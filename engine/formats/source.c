@@ -121,6 +121,13 @@ void source_close(struct source *source)
         source->close(source);
 }
 
+bool source_path(const struct source *source, const char *name, struct path *path,
+                 struct error *err)
+{
+    return path_format(path, err, "%s/%s", source->parent ? source->parent : source->location,
+                       name);
+}
+
 static int compare_name(const void *name, const void *file)
 {
     return strcmp(name, ((const struct source_file *)file)->name);
@@ -139,6 +146,8 @@ bool source_load(struct source *source, const char *name, size_t limit, struct b
     const struct source_file *file = source_find(source, name);
     if (!file)
         return error_set(err, ERROR_NOT_FOUND, "%s/%s is missing", source->location, name);
+    if (file->is_made)
+        return source->make(source, file, out, err);
     if (file->size > limit)
         return error_set(err, ERROR_INVALID, "%s/%s is larger than the limit of %s",
                          source->location, name, size_text(limit).text);

@@ -2,7 +2,7 @@
  * One thread uses a source at a time. */
 #pragma once
 
-#include "engine/base/buffer.h"
+#include "engine/base/file.h"
 
 #include <stdint.h>
 
@@ -10,12 +10,14 @@ struct source_file {
     char *name; /* relative to the checkpoint's top */
     uint64_t size;
     char *content_id; /* a hash of the content if the source knows one, else NULL */
+    bool is_made;     /* it is not stored and has no size: only source_load gives it */
 };
 
 /* An implementation embeds this as its first member. */
 struct source {
-    const char *location; /* for messages: a folder's path, or hf://org/repo */
-    bool is_folder;       /* if so, location/name is a path that can be opened */
+    const char *location; /* a folder's path, hf://org/repo, or a GGUF file in one of those */
+    const char *parent;   /* where the files are, if that is not `location` */
+    bool is_folder;       /* if so, source_path gives paths that can be opened */
     size_t n_files;
     const struct source_file *files; /* those at the top, sorted by name */
     /* Reads exactly `size` bytes of one of `files`. */
@@ -24,11 +26,16 @@ struct source {
     /* Optional: see file_is_hole. */
     bool (*is_hole)(struct source *source, const struct source_file *file, uint64_t offset,
                     uint64_t size);
+    /* For a source with files that are made: appends the content of one. */
+    bool (*make)(struct source *source, const struct source_file *file, struct buffer *out,
+                 struct error *err);
     void (*close)(struct source *source);
 };
 
 struct source *source_open_folder(const char *location, struct error *err);
 void source_close(struct source *source);
+bool source_path(const struct source *source, const char *name, struct path *path,
+                 struct error *err);
 /* False also where the source cannot tell. */
 bool source_is_hole(struct source *source, size_t file, uint64_t offset, uint64_t size);
 /* NULL if there is no such file. */

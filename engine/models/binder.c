@@ -218,6 +218,30 @@ static void place_fused(struct binder *binder, struct bank *bank, const char *pr
     }
 }
 
+/* GGUF has a tensor for each of the three matrices, or else gate and up fused. */
+static void place_stacked(struct binder *binder, struct bank *bank, const char *prefix,
+                          struct expert_place *places)
+{
+    static const char *const names[EXPERT_MATRIX_COUNT] = {
+        "ffn_gate_exps.weight", "ffn_up_exps.weight", "ffn_down_exps.weight"};
+    const struct expert_naming fused = {.gate_up = "ffn_gate_up_exps.weight",
+                                        .down = names[EXPERT_DOWN]};
+    if (binder_has_tensor(binder, "%s%s", prefix, fused.gate_up)) {
+        place_fused(binder, bank, prefix, &fused, places);
+        return;
+    }
+    for (int which = 0; which < EXPERT_MATRIX_COUNT; which++) {
+        struct matrix shape = bank_matrix(bank, which, bank->width);
+        struct stored_matrix stored;
+        if (!find_matrix(binder, name_of("%s%s", prefix, names[which]).text, bank->n_experts,
+                         shape.rows, shape.cols, &stored))
+            return;
+        bank->types[which] = stored.type;
+        for (size_t expert = 0; places && expert < bank->n_experts; expert++)
+            place_matrix(bank, which, &stored, expert, &places[expert]);
+    }
+}
+
 static const struct expert_naming *choose_naming(const struct binder *binder, const char *prefix,
                                                  const struct expert_naming *namings)
 {
@@ -267,8 +291,11 @@ int bind_bank(struct binder *binder, const struct bank *shape, const struct expe
         if (model->checkpoint)
             model->places[id] = binder_alloc(binder, bank->n_experts, sizeof *model->places[id]);
         const struct expert_naming *naming = choose_naming(binder, prefix.text, namings);
-        (naming->down ? place_fused : place_separate)(binder, bank, prefix.text, naming,
-                                                      model->places[id]);
+        if (binder->gguf)
+            place_stacked(binder, bank, prefix.text, model->places[id]);
+        else
+            (naming->down ? place_fused : place_separate)(binder, bank, prefix.text, naming,
+                                                          model->places[id]);
     }
     check_bank(binder, bank);
     return (int)id;

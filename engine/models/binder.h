@@ -15,6 +15,7 @@ struct binder {
     const struct model_request *request;
     const struct json *config; /* the object that config_* read */
     const char *config_path;
+    bool gguf; /* the tensors are as the GGUF converter left them, which rewrites some */
     /* What the next matrices are taken to be when there is only a config. It starts as the
      * config's dtype, and a family sets it around those that its vendor quantises. */
     enum weight_type assumed_type;
@@ -88,7 +89,8 @@ struct expert_naming {
     const char *gate_up, *down;
 };
 
-/* Takes the first naming that the checkpoint uses, and the types from it. Returns the bank's id. */
+/* Takes GGUF's stacked experts, or else the first naming that the checkpoint uses, and the types
+ * from it. Returns the bank's id. */
 int bind_bank(struct binder *binder, const struct bank *shape, const struct expert_naming *namings,
               const char *prefix_format, ...) PRINTF_LIKE(4, 5);
 

@@ -24,7 +24,8 @@ static void bind_granitemoe(struct binder *binder)
     gqa->attention.scale = (float)config_number(binder, "attention_multiplier", 1);
     decoder->ffn.residual_scale = (float)config_number(binder, "residual_multiplier", 1);
     decoder->logit_scale = (float)(1 / config_number(binder, "logits_scaling", 1));
-    decoder->ffn.router.normalize = true; /* the softmax is over the chosen experts alone */
+    decoder->ffn.router.normalize = true;   /* the softmax is over the chosen experts alone */
+    gqa->rotates_neighbours = binder->gguf; /* it interleaves the rows of Q and K */
     bool renamed = binder_has_tensor(binder, "model.layers.0.%s", module_names.router);
     decoder_bind(binder, decoder, renamed ? &module_names : &official_names);
 }

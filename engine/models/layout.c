@@ -1,5 +1,7 @@
 #include "engine/models/layout.h"
 
+#include "engine/formats/gguf/types.h"
+
 #include <stdio.h>
 #include <string.h>
 
@@ -107,9 +109,10 @@ static bool has_shape(const struct tensor *tensor, struct shape shape)
 static bool in_file_of(const struct checkpoint *checkpoint, const struct tensor *tensor,
                        struct error *err)
 {
-    error_context(err, "%s/%s", checkpoint->source->location,
-                  checkpoint->source->files[tensor->file].name);
-    return false;
+    const struct source *source = checkpoint->source;
+    struct path path;
+    return source_path(source, source->files[tensor->file].name, &path, err) &&
+           error_context(err, "%s", path.text);
 }
 
 static bool refuse_shape(const struct checkpoint *checkpoint, const struct tensor *tensor,
@@ -150,6 +153,13 @@ bool layout_find(const struct checkpoint *checkpoint, const char *name, size_t c
                          "the weights in %s lack the tensor %s, which config.json calls for; are "
                          "they of the same model?",
                          checkpoint->source->location, name);
+    enum weight_type type;
+    if (gguf_weight_type(codes->dtype, &type) && weight_format(type)->planes[0].block_cols > 1) {
+        *found = (struct stored_matrix){type, {codes}};
+        struct shape shape = {count, rows, cols, count * matrix_bytes(type, rows, cols)};
+        return (cols % weight_format(type)->planes[0].block_cols == 0 && has_shape(codes, shape)) ||
+               refuse_shape(checkpoint, codes, shape, err);
+    }
     bool lacks_scales = false;
     struct shape wanted = {0};
     for (size_t i = 0; i < COUNT_OF(layouts); i++) {

@@ -1,6 +1,7 @@
 #include "engine/models/model.h"
 
 #include "engine/base/file.h"
+#include "engine/formats/gguf/gguf.h"
 #include "engine/models/family.h"
 #include "engine/models/layout.h"
 
@@ -47,7 +48,9 @@ static bool find_family(struct model *model, const char *path, struct error *err
 static bool describe(struct model *model, const struct model_request *request, struct error *err)
 {
     struct path path;
-    if (!path_format(&path, err, "%s/config.json", model->source->location) ||
+    const struct source *source = model->source;
+    if (!path_format(&path, err, source_is_gguf(source) ? "%s" : "%s/config.json",
+                     source->location) ||
         !read_config(model, path.text, err) || !find_family(model, path.text, err))
         return false;
     if (!request->config_only) {
@@ -61,6 +64,7 @@ static bool describe(struct model *model, const struct model_request *request, s
         .request = request,
         .config = text_config ? text_config : model->config,
         .config_path = path.text,
+        .gguf = json_has(model->config, "gguf_architecture"),
         .err = err,
     };
     binder.assumed_type =

@@ -34,7 +34,7 @@ static const uint8_t *map_tensor(struct trunk *trunk, const struct source *sourc
         const struct source_file *file = &source->files[tensor->file];
         struct path path;
         uint64_t size;
-        if (!path_format(&path, err, "%s/%s", source->location, file->name))
+        if (!source_path(source, file->name, &path, err))
             return NULL;
         int fd = file_open(path.text, &size, err);
         if (fd < 0)

@@ -4,6 +4,7 @@
 
 #include "engine/base/common.h"
 #include "engine/base/file.h"
+#include "engine/formats/model_path.h"
 #include "engine/text/chat_template.h"
 #include "engine/text/encodings/encoding.h"
 
@@ -31,10 +32,7 @@ struct chat_format {
 static bool load_optional(const char *folder, const char *name, struct json **document,
                           struct error *err)
 {
-    struct path path;
-    if (!path_format(&path, err, "%s/%s", folder, name))
-        return false;
-    *document = json_load(path.text, err);
+    *document = model_file_json(folder, name, err);
     return *document || err->kind == ERROR_NOT_FOUND;
 }
 
@@ -82,7 +80,7 @@ static bool load_jinja_file(struct chat_format *format, enum purpose purpose, co
     if (!path_format(&path, err, "%s/%s", folder, name))
         return false;
     struct buffer source = {0};
-    bool loaded = file_read(path.text, MAX_TEMPLATE_FILE_BYTES, &source, err)
+    bool loaded = model_file_read(folder, name, MAX_TEMPLATE_FILE_BYTES, &source, err)
                       ? file_decode_text(&source, path.text, err) &&
                             compile(format, purpose, &path, buffer_text(&source), source.size, err)
                       : err->kind == ERROR_NOT_FOUND;

@@ -2,6 +2,7 @@
 #include "engine/base/common.h"
 #include "engine/base/file.h"
 #include "engine/base/json.h"
+#include "engine/formats/model_path.h"
 #include "engine/text/encodings/encoding.h"
 #include "engine/text/sampler.h"
 
@@ -38,9 +39,9 @@ static bool load_file(struct model_file *file, const char *folder, const char *n
 {
     if (!path_format(&file->path, err, "%s/%s", folder, name))
         return false;
-    if (!path_exists(file->path.text))
+    if (!model_file_exists(folder, name))
         return true;
-    file->document = json_load(file->path.text, err);
+    file->document = model_file_json(folder, name, err);
     return file->document &&
            (json_kind(file->document) == JSON_OBJECT ||
             error_set(err, ERROR_INVALID, "%s must be a JSON object", file->path.text));

@@ -8,7 +8,7 @@
 
 struct tokenizer;
 
-/* ERROR_NOT_FOUND if the folder has no tokenizer. */
+/* `folder` may also be a GGUF file. ERROR_NOT_FOUND if it has no tokenizer. */
 struct tokenizer *tokenizer_open(const char *folder, struct error *err);
 void tokenizer_close(struct tokenizer *tokenizer);
 

@@ -32,7 +32,6 @@ def test_a_spread_model_by_its_name(shimmer_home):
     [
         ("acme/tiny-moe", "write hf://acme/tiny-moe"),
         ("https://huggingface.co/acme/tiny-moe", "write hf://acme/tiny-moe"),
-        ("my model/model.gguf", "GGUF files are not supported yet"),
         ("my model/notes.txt", "give the folder that holds config.json"),
         ("big", "no folder or spread model named 'big'"),
         ("./gone", "no folder './gone'"),

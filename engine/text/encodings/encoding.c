@@ -1,6 +1,6 @@
 #include "engine/text/encodings/encoding.h"
 
-#include "engine/base/file.h"
+#include "engine/formats/model_path.h"
 #include "engine/text/encodings/writer.h"
 #include "engine/text/tokenizer.h"
 
@@ -46,10 +46,7 @@ bool chat_encoding_find(const char *folder, const struct chat_encoding **encodin
                         struct error *err)
 {
     *encoding = NULL;
-    struct path path;
-    if (!path_format(&path, err, "%s/config.json", folder))
-        return false;
-    struct json *config = json_load(path.text, err);
+    struct json *config = model_file_json(folder, "config.json", err);
     if (!config)
         return err->kind == ERROR_NOT_FOUND && find_by_tokens(folder, encoding, err);
     *encoding = chat_encoding_of_config(config);

@@ -1,4 +1,5 @@
 /* Reads tokenizer.json, the file of the `tokenizers` library. */
+#include "engine/formats/model_path.h"
 #include "engine/text/tokenizer/alphabet.h"
 #include "engine/text/tokenizer/json_steps.h"
 
@@ -166,9 +167,10 @@ static bool read_added_tokens(struct loader *loader, const struct json *list)
     return true;
 }
 
-bool tokenizer_load_json(struct tokenizer *tokenizer, const char *path, struct error *err)
+bool tokenizer_load_json(struct tokenizer *tokenizer, const char *folder, const char *path,
+                         struct error *err)
 {
-    struct json *document = json_load(path, err);
+    struct json *document = model_file_json(folder, "tokenizer.json", err);
     if (!document)
         return false;
     const struct json *model = json_get(document, "model");

@@ -1,6 +1,7 @@
 /* Building a tokenizer from whichever file a model has. */
 #include "engine/base/file.h"
 #include "engine/base/utf8.h"
+#include "engine/formats/model_path.h"
 #include "engine/text/tokenizer/parts.h"
 
 #include <stdlib.h>
@@ -53,9 +54,9 @@ static bool load(struct tokenizer *tokenizer, const char *folder, struct error *
     if (!path_format(&json, err, "%s/tokenizer.json", folder) ||
         !path_format(&ranks, err, "%s/tiktoken.model", folder))
         return false;
-    if (!path_exists(json.text) && path_exists(ranks.text))
+    if (!model_file_exists(folder, "tokenizer.json") && model_file_exists(folder, "tiktoken.model"))
         return tokenizer_load_tiktoken(tokenizer, folder, ranks.text, err);
-    return tokenizer_load_json(tokenizer, json.text, err);
+    return tokenizer_load_json(tokenizer, folder, json.text, err);
 }
 
 struct tokenizer *tokenizer_open(const char *folder, struct error *err)

@@ -26,7 +26,8 @@ struct tokenizer {
 bool tokenizer_add_token(struct tokenizer *tokenizer, struct added_token token, bool normalized,
                          struct error *err);
 
-/* The loaders. */
-bool tokenizer_load_json(struct tokenizer *tokenizer, const char *path, struct error *err);
+/* The loaders. `path` names the file in errors. */
+bool tokenizer_load_json(struct tokenizer *tokenizer, const char *folder, const char *path,
+                         struct error *err);
 bool tokenizer_load_tiktoken(struct tokenizer *tokenizer, const char *folder, const char *path,
                              struct error *err);

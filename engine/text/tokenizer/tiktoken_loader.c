@@ -3,6 +3,7 @@
  */
 #include "engine/base/file.h"
 #include "engine/base/json.h"
+#include "engine/formats/model_path.h"
 #include "engine/text/tokenizer/parts.h"
 
 #include <stdio.h>
@@ -102,7 +103,7 @@ static bool load_special_tokens(struct tokenizer *tokenizer, const char *folder,
     struct path path;
     if (!path_format(&path, err, "%s/tokenizer_config.json", folder))
         return false;
-    struct json *config = json_load(path.text, err);
+    struct json *config = model_file_json(folder, "tokenizer_config.json", err);
     if (!config)
         return error_context(err, "tiktoken.model needs the names of its special tokens");
     bool ok = add_special_tokens(tokenizer, json_get(config, "added_tokens_decoder"), err);
@@ -127,7 +128,8 @@ bool tokenizer_load_tiktoken(struct tokenizer *tokenizer, const char *folder, co
                              struct error *err)
 {
     struct buffer text = {0};
-    bool ok = file_read(path, MAX_FILE_BYTES, &text, err) && file_decode_text(&text, path, err) &&
+    bool ok = model_file_read(folder, "tiktoken.model", MAX_FILE_BYTES, &text, err) &&
+              file_decode_text(&text, path, err) &&
               (read_ranks(&tokenizer->vocabulary, &text, err) ||
                error_context(err, "%s is malformed; download it again", path));
     buffer_free(&text);

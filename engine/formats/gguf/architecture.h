@@ -1,0 +1,73 @@
+/* How each GGUF architecture reads as the checkpoint that it was converted from: its metadata as a
+ * config.json, and its tensors under the checkpoint's names. No value is touched. Where the
+ * converter rewrote some, the family allows for that when binder->gguf is set.
+ *
+ * To add one, describe it in a file of its own here, and list it in architecture.c. */
+#pragma once
+
+#include "engine/formats/checkpoint.h"
+#include "engine/formats/gguf/header.h"
+
+/* Every list of these ends with a row of zeros. */
+struct gguf_rename {
+    const char *gguf, *checkpoint;
+};
+
+/* A model's metadata, and the tensors of all its parts, under GGUF's names. */
+struct gguf_model {
+    const struct gguf_architecture *architecture;
+    struct gguf_header header;
+    size_t n_tensors;
+    const struct tensor *tensors;
+};
+
+struct gguf_architecture {
+    const char *name, *model_type;
+
+    /* Metadata keys, less the architecture's prefix, and the config's. The keys that all
+     * architectures share come first (see architecture.c), and a later member of the config
+     * replaces an earlier one. Absent keys are left out. */
+    const struct gguf_rename *keys;
+    /* Optional: members that no key holds, as JSON without the braces. */
+    const char *constants;
+    /* Optional: appends members that must be worked out, each after a comma. */
+    bool (*configure)(const struct gguf_model *model, struct buffer *config, struct error *err);
+    /* Optional: refuses other layouts of the same name, before any tensor is looked at. */
+    bool (*check)(const struct gguf_model *model, struct error *err);
+
+    /* A GGUF name that ends in a dot stands for all that begin so, and the rest is kept:
+     * {"attn_q.", "self_attn.q_proj."} serves the weight and the bias. With NULL for the
+     * checkpoint's name, the tensor is not used. A tensor with no row is refused, because to run
+     * without it would give wrong answers. */
+    const struct gguf_rename *tensors;
+    /* After "blk.N.", and after `layer_prefix`, N and a dot. The first match wins. */
+    const struct gguf_rename *layer_tensors[3];
+    const char *layer_prefix;
+    /* What follows the layer's prefix in the one that the family gives to bind_bank, often "". */
+    const char *bank_prefix;
+
+    bool ignores_template; /* the file's is not the vendor's, and Shimmer has that built in */
+};
+
+extern const struct gguf_architecture gguf_granitemoe, gguf_olmoe, gguf_qwen3moe;
+
+/* The names that transformers gives to the tensors of a plain decoder (decoders.c). */
+extern const struct gguf_rename gguf_usual_tensors[], gguf_usual_layer_tensors[];
+
+/* ---- For an architecture's functions. ---- */
+
+/* The value of a key that has the architecture's prefix. */
+struct gguf_value gguf_key(const struct gguf_model *model, const char *key);
+const struct tensor *gguf_tensor(const struct gguf_model *model, const char *name);
+/* Appends a comma and a member for each of the keys that the model has. */
+void gguf_append_members(struct buffer *config, const struct gguf_model *model,
+                         const struct gguf_rename *keys);
+
+/* ---- For the source. ---- */
+
+/* Sets model->architecture from the header. */
+bool gguf_find_architecture(struct gguf_model *model, struct error *err);
+/* Leaves `name` empty for a tensor that is not used. */
+bool gguf_checkpoint_name(const struct gguf_model *model, const char *gguf_name, struct path *name,
+                          struct error *err);
+bool gguf_make_config(const struct gguf_model *model, struct buffer *out, struct error *err);
