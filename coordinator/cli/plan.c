@@ -8,7 +8,7 @@
 #include <string.h>
 
 struct plan_options {
-    const char *workers, *prefetch;
+    const char *workers, *prefetch, *trunk;
     struct site_description site;
     int64_t local_workers, context, chunk, threads;
     bool json;
@@ -42,6 +42,7 @@ static const struct option_spec specs[] = {
     {"ctx", 0, OPTION_INT, FIELD(context), "N", "the most tokens in a conversation", 1, 1 << 24},
     {"chunk", 0, OPTION_INT, FIELD(chunk), "N", "prompt tokens computed together (default 512)", 1,
      MAX_COMPUTE_ROWS},
+    {"trunk", 0, OPTION_TEXT, FIELD(trunk), "q8|q4", "quantise the trunk (default: as stored)"},
     {"prefetch", 0, OPTION_TEXT, FIELD(prefetch), "auto|off",
      "hints for the next layer (default auto)"},
     {"json", 0, OPTION_FLAG, FIELD(json), .help = "print one JSON object"},
@@ -57,6 +58,7 @@ static const struct usage usage = {
 
 struct planning {
     struct plan_options options;
+    enum trunk_precision precision;
     struct subject subject;
     struct roster roster; /* empty if the workers are described */
     struct crew crew;
@@ -76,7 +78,8 @@ static bool check_options(struct planning *planning, struct error *err)
     if (strcmp(options->prefetch, "auto") != 0 && strcmp(options->prefetch, "off") != 0)
         return error_set(err, ERROR_USAGE, "--prefetch takes auto or off, not '%.20s'",
                          options->prefetch);
-    if (!roster_from_options(&planning->roster, options->workers, options->local_workers, err))
+    if (!trunk_precision_parse(options->trunk, &planning->precision, err) ||
+        !roster_from_options(&planning->roster, options->workers, options->local_workers, err))
         return false;
     return planning->roster.count == 0 || !describes_workers(&options->site) ||
            error_set(err, ERROR_USAGE,
@@ -109,7 +112,7 @@ static bool measure_site(struct planning *planning, struct error *err)
     if (!site_amend(site, &options->site, err) ||
         !crew_open(&planning->crew, &planning->roster, &settings, err) ||
         !site_measure(site, planning->crew.links, planning->compute, planning->subject.model,
-                      manifest ? manifest->spread_id : 0, err))
+                      planning->precision, manifest ? manifest->spread_id : 0, err))
         return false;
     for (size_t i = 0; i < site->n_workers; i++)
         site->workers[i].address = planning->roster.names[i];
@@ -130,9 +133,9 @@ static bool make_plan(struct planning *planning, struct error *err)
     if (!planning->compute ||
         !(measured ? measure_site(planning, err)
                    : site_describe(&plan->site, &options->site, err)) ||
-        !workload_settle(&plan->workload, planning->subject.model, planning->compute,
-                         plan->site.ram_bytes, (size_t)options->chunk, (size_t)options->context,
-                         err))
+        !workload_settle(&plan->workload, planning->subject.model, planning->precision,
+                         planning->compute, plan->site.ram_bytes, (size_t)options->chunk,
+                         (size_t)options->context, err))
         return false;
     if (!options->site.cache)
         size_local_caches(planning);

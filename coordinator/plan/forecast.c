@@ -24,8 +24,9 @@
 /* The programs and their libraries. */
 #define PROGRAM_BYTES (32 * MIB)
 
-bool workload_settle(struct workload *workload, const struct model *model, struct compute *compute,
-                     uint64_t ram_bytes, size_t chunk, size_t context, struct error *err)
+bool workload_settle(struct workload *workload, const struct model *model,
+                     enum trunk_precision precision, struct compute *compute, uint64_t ram_bytes,
+                     size_t chunk, size_t context, struct error *err)
 {
     for (size_t bank = 0; bank < model->n_banks; bank++)
         chunk = min_size(chunk, MAX_COMPUTE_VALUES / model->banks[bank].hidden);
@@ -34,6 +35,7 @@ bool workload_settle(struct workload *workload, const struct model *model, struc
         return false;
     const struct budget_request request = {.available_bytes = ram_bytes,
                                            .scratch_bytes = 2 * step->arena.total_bytes,
+                                           .precision = precision,
                                            .context = context,
                                            .answer_positions = SIZE_MAX};
     step_free(step);
@@ -41,18 +43,24 @@ bool workload_settle(struct workload *workload, const struct model *model, struc
     if (!budget_settle(model, &request, &budget, err))
         return error_context(err, "the coordinator");
 
-    uint64_t matrices = model_trunk_bytes(model, TRUNK_MATRIX);
-    uint64_t pinned = min_size(matrices, budget.trunk_bytes);
+    bool *pinned = calloc(model->n_entries, sizeof *pinned);
+    if (!pinned)
+        return error_no_memory(err, "the plan");
+    struct trunk_layout layout = trunk_lay_out(model, precision, budget.trunk_bytes, pinned);
+    free(pinned);
     *workload = (struct workload){
         .model = model,
         .chunk = chunk,
         .context = budget.context,
-        .trunk_bytes = matrices,
-        .streamed_bytes = matrices - pinned,
+        .precision = precision,
+        .layout = layout,
+        .quantised_bytes = trunk_quantised_bytes(model, precision),
+        .trunk_bytes = trunk_matrix_bytes(model, precision),
+        .streamed_bytes = layout.streamed_bytes,
         .context_bytes = sequence_bytes(model, budget.context),
     };
-    workload->ram_bytes = PROGRAM_BYTES + request.scratch_bytes + pinned + workload->context_bytes +
-                          model_trunk_bytes(model, TRUNK_VECTOR);
+    workload->ram_bytes = PROGRAM_BYTES + request.scratch_bytes + trunk_layout_ram(&layout) +
+                          workload->context_bytes + model_trunk_bytes(model, TRUNK_VECTOR);
     for (const struct trunk_entry *entry = model->entries;
          entry < model->entries + model->n_entries; entry++) {
         workload->disk_bytes +=

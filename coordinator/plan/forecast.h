@@ -8,16 +8,20 @@
 struct workload {
     const struct model *model;
     size_t chunk, context;
-    uint64_t disk_bytes;     /* the trunk as stored */
-    uint64_t trunk_bytes;    /* read for every token */
-    uint64_t streamed_bytes; /* the part of that which does not fit in RAM */
+    enum trunk_precision precision;
+    struct trunk_layout layout;
+    uint64_t disk_bytes;      /* the trunk as stored */
+    uint64_t quantised_bytes; /* on disk besides */
+    uint64_t trunk_bytes;     /* read for every token */
+    uint64_t streamed_bytes;  /* the part of that which does not fit in RAM */
     uint64_t context_bytes, ram_bytes;
     double trunk_products; /* for each token of a prompt, so without the head */
 };
 
 /* `context` may be 0 for the default. Fails if it does not fit the coordinator's RAM. */
-bool workload_settle(struct workload *workload, const struct model *model, struct compute *compute,
-                     uint64_t ram_bytes, size_t chunk, size_t context, struct error *err);
+bool workload_settle(struct workload *workload, const struct model *model,
+                     enum trunk_precision precision, struct compute *compute, uint64_t ram_bytes,
+                     size_t chunk, size_t context, struct error *err);
 
 struct worker_forecast {
     uint64_t disk_bytes, cache_bytes; /* the cache that it can fill */

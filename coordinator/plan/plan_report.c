@@ -73,13 +73,14 @@ static size_t count_used(const struct plan *plan)
 static void limit_streamed_trunk(const struct plan *plan, struct buffer *out)
 {
     const struct workload *workload = &plan->workload;
-    if (workload->streamed_bytes > 0)
-        buffer_printf(
-            out,
-            "The trunk does not fit the coordinator's RAM: %s of its %s is read from disk "
-            "for every token, here at an assumed %s. Add RAM there, or lower --ctx.",
-            size_text(workload->streamed_bytes).text, size_text(workload->trunk_bytes).text,
-            rate_text(plan->site.read_bytes_per_s[0]).text);
+    if (workload->streamed_bytes == 0)
+        return;
+    buffer_printf(out,
+                  "The trunk does not fit the coordinator's RAM: %s of its %s is read from disk "
+                  "for every token, here at an assumed %s. ",
+                  size_text(workload->streamed_bytes).text, size_text(workload->trunk_bytes).text,
+                  rate_text(plan->site.read_bytes_per_s[0]).text);
+    trunk_write_advice(workload->model, workload->precision, &workload->layout, out);
 }
 
 static void limit_trunk(const struct plan *plan, struct buffer *out)
@@ -184,7 +185,7 @@ static void write_machines(const struct plan *plan, struct buffer *out)
     buffer_printf(out, "\n%-*s %10s %10s %11s %11s %6s %11s\n", width, "", "disk", "RAM", "CPU",
                   "drives", "share", "cache hits");
     buffer_printf(out, "%-*s %10s %10s %11s\n", width, "coordinator",
-                  size_text(plan->workload.disk_bytes).text,
+                  size_text(plan->workload.disk_bytes + plan->workload.quantised_bytes).text,
                   size_text(plan->workload.ram_bytes).text, rate_text(site->cpu.bytes_per_s).text);
     for (size_t i = 0; i < site->n_workers; i++) {
         const struct worker_forecast *worker = &plan->forecast.workers[i];
@@ -255,8 +256,8 @@ static void json_machines(const struct plan *plan, struct buffer *out)
                   "\"coordinator\": {\"disk_bytes\": %" PRIu64 ", \"ram_bytes\": %" PRIu64
                   ", \"context_bytes\": %" PRIu64 ", \"streamed_bytes\": %" PRIu64
                   ", \"compute_bytes_per_s\": %.0f}, \"workers\": [",
-                  workload->disk_bytes, workload->ram_bytes, workload->context_bytes,
-                  workload->streamed_bytes, site->cpu.bytes_per_s);
+                  workload->disk_bytes + workload->quantised_bytes, workload->ram_bytes,
+                  workload->context_bytes, workload->streamed_bytes, site->cpu.bytes_per_s);
     for (size_t i = 0; i < site->n_workers; i++) {
         const struct worker_forecast *worker = &plan->forecast.workers[i];
         const char *name = worker_name(&site->workers[i]);

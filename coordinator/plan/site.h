@@ -4,6 +4,7 @@
 #include "coordinator/spread/survey.h"
 #include "engine/base/units.h"
 #include "engine/kernels/compute.h"
+#include "engine/models/trunk_layout.h"
 
 struct processor {
     double bytes_per_s;    /* of stored weights, for one token */
@@ -48,4 +49,5 @@ bool site_amend(struct site *site, const struct site_description *description, s
 /* Measures the workers and this machine, which takes some seconds. `spread_id` names a spread whose
  * bytes on the workers count as room, or is 0. */
 bool site_measure(struct site *site, struct links *links, struct compute *compute,
-                  const struct model *model, uint64_t spread_id, struct error *err);
+                  const struct model *model, enum trunk_precision precision, uint64_t spread_id,
+                  struct error *err);

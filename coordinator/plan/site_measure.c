@@ -26,23 +26,24 @@ static double time_product(struct compute *compute, const struct product *produc
     return (clock_now_s() - started_s) / (double)n_runs;
 }
 
-static struct matrix largest_matrix(const struct model *model)
+static struct matrix largest_matrix(const struct model *model, enum trunk_precision precision)
 {
     struct matrix largest = {.rows = 1, .cols = 1};
     for (size_t i = 0; i < model->n_entries; i++) {
         const struct matrix *shape = &model->entries[i].shape;
         if (model->entries[i].role == TRUNK_MATRIX &&
             shape->rows * shape->cols > largest.rows * largest.cols)
-            largest = *shape;
+            largest = trunk_entry_shape(model, &model->entries[i], precision);
     }
     return largest;
 }
 
 static bool measure_processor(struct processor *cpu, struct compute *compute,
-                              const struct model *model, struct error *err)
+                              const struct model *model, enum trunk_precision precision,
+                              struct error *err)
 {
-    struct matrix like = largest_matrix(model);
-    size_t wanted = min_size(min_size(STREAM_BYTES, model_trunk_bytes(model, TRUNK_MATRIX)),
+    struct matrix like = largest_matrix(model, precision);
+    size_t wanted = min_size(min_size(STREAM_BYTES, trunk_matrix_bytes(model, precision)),
                              memory_available() / 4);
     size_t rows = BATCH_ROWS * (1 + wanted / matrix_bytes(like.type, BATCH_ROWS, like.cols));
     size_t size = matrix_bytes(like.type, rows, like.cols);
@@ -106,7 +107,8 @@ static void adopt_survey(struct site *site, const struct survey *survey)
 }
 
 bool site_measure(struct site *site, struct links *links, struct compute *compute,
-                  const struct model *model, uint64_t spread_id, struct error *err)
+                  const struct model *model, enum trunk_precision precision, uint64_t spread_id,
+                  struct error *err)
 {
     *site =
         (struct site){.measured = true, .n_workers = links->count, .ram_bytes = memory_available()};
@@ -117,5 +119,5 @@ bool site_measure(struct site *site, struct links *links, struct compute *comput
     if (ok)
         adopt_survey(site, &survey);
     survey_free(&survey);
-    return ok && measure_processor(&site->cpu, compute, model, err);
+    return ok && measure_processor(&site->cpu, compute, model, precision, err);
 }

@@ -33,6 +33,7 @@ bool budget_settle(const struct model *model, const struct budget_request *reque
     take(&room, request->scratch_bytes + model_trunk_bytes(model, TRUNK_VECTOR));
     take(&room,
          request->n_local_workers * min_size(WORKER_BYTES, 8 * MIB + model_expert_bytes(model)));
+    uint64_t least_trunk = take(&room, trunk_least_bytes(model, request->precision));
 
     budget->context = request->context ? request->context : default_context(model, request, room);
     uint64_t state_bytes = sequence_bytes(model, budget->context);
@@ -49,8 +50,9 @@ bool budget_settle(const struct model *model, const struct budget_request *reque
     take(&room, state_bytes);
 
     /* The trunk is read for every token and an expert only now and then, so it comes first. */
+    room += least_trunk;
     budget->trunk_bytes = room;
-    take(&room, model_trunk_bytes(model, TRUNK_MATRIX));
+    take(&room, trunk_matrix_bytes(model, request->precision));
     budget->cache_bytes = room / max_size(request->n_local_workers, 1);
     if (request->n_local_workers == 0 || request->cache_bytes < 0)
         return true;

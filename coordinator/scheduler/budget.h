@@ -2,13 +2,14 @@
  * It is settled once, at the start, so that nothing is killed for memory later. */
 #pragma once
 
-#include "engine/models/model.h"
+#include "engine/models/trunk_layout.h"
 
 #define DEFAULT_CONTEXT 32768
 
 struct budget_request {
     uint64_t available_bytes;
     uint64_t scratch_bytes;
+    enum trunk_precision precision;
     size_t context; /* as the user gave it, or 0 */
     size_t prompt_positions, answer_positions;
     size_t n_local_workers;
@@ -17,7 +18,7 @@ struct budget_request {
 
 struct budget {
     size_t context;
-    uint64_t trunk_bytes; /* that may be pinned */
+    uint64_t trunk_bytes; /* that the trunk may use */
     uint64_t cache_bytes; /* for each local worker */
 };
 

@@ -84,7 +84,9 @@ static bool start(struct runner *runner, const char *folder, const char *name,
     double started = clock_now_s();
     struct model_identity identity = {.name = name};
     struct roster roster = {0};
-    if (!open_model(runner, folder, options, err) || !identify(runner, &identity, err) ||
+    struct trunk_request trunk = {0};
+    if (!trunk_precision_parse(options->trunk, &trunk.precision, err) ||
+        !open_model(runner, folder, options, err) || !identify(runner, &identity, err) ||
         !list_workers(runner->manifest, options, &roster, err))
         return false;
 
@@ -92,6 +94,7 @@ static bool start(struct runner *runner, const char *folder, const char *name,
         .available_bytes = memory_available(),
         /* The requests and sums for the workers are no larger than the step's own buffers. */
         .scratch_bytes = 2 * runner->step->arena.total_bytes,
+        .precision = trunk.precision,
         .context = (size_t)options->context,
         .prompt_positions = options->prompt_positions,
         .answer_positions = options->answer_positions,
@@ -102,6 +105,9 @@ static bool start(struct runner *runner, const char *folder, const char *name,
     if (!budget_settle(runner->model, &request, &budget, err))
         return false;
     runner->context = budget.context;
+    trunk.budget_bytes = budget.trunk_bytes;
+    trunk.fingerprint = identity.fingerprint;
+    trunk.folder = runner->manifest ? folder : NULL;
 
     size_t threads = pool_size(compute_pool(runner->compute));
     const struct crew_settings local = {.model = runner->manifest ? NULL : folder,
@@ -119,7 +125,7 @@ static bool start(struct runner *runner, const char *folder, const char *name,
             return false;
     }
     if (runner->dispatch)
-        runner->trunk = trunk_load(runner->model, runner->compute, budget.trunk_bytes, err);
+        runner->trunk = trunk_load(runner->model, runner->compute, &trunk, err);
     const struct family *family = runner->model->family;
     if (!runner->trunk || (family->load && !family->load(runner->model, err)))
         return false;
@@ -218,7 +224,7 @@ static bool run_step(struct runner *runner, struct error *err)
             !family->after_experts(step, layer, err))
             return false;
     }
-    return true;
+    return trunk_check(runner->trunk, err);
 }
 
 static bool all_finite(const float *values, size_t count)
@@ -238,6 +244,8 @@ static const float *emit_logits(struct runner *runner, size_t first, const struc
     for (; first < step->n_rows; first += n_rows) {
         n_rows = min_size(step->n_rows - first, LOGITS_ROWS);
         runner->model->family->logits(step, first, n_rows, runner->logits);
+        if (!trunk_check(runner->trunk, err))
+            return NULL;
         if (!all_finite(runner->logits, n_rows * vocab)) {
             error_set(err, ERROR_INVALID,
                       "the logits are not finite; the weights or the config in %s may be damaged",

@@ -74,6 +74,11 @@ void pages_prefer_huge(void *pages, size_t size)
     madvise(pages, size, MADV_HUGEPAGE);
 }
 
+void pages_discard(void *pages, size_t size)
+{
+    madvise(pages, size, MADV_DONTNEED);
+}
+
 void pages_free(void *pages, size_t size)
 {
     if (pages)

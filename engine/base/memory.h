@@ -18,4 +18,6 @@ void *pages_new(size_t size);
 void *pages_resize(void *pages, size_t size, size_t new_size);
 /* For memory that will be filled whole: huge pages make it faster to stream through. */
 void pages_prefer_huge(void *pages, size_t size);
+/* Gives the room back; the pages are zeros again. */
+void pages_discard(void *pages, size_t size);
 void pages_free(void *pages, size_t size);

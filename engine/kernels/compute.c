@@ -143,6 +143,7 @@ bool compute_reserve(struct compute *compute, size_t n_vectors, size_t cols, str
 struct pass {
     struct compute *compute;
     const struct product *products;
+    const struct matrix *part; /* if not NULL, the rows to compute of the only product */
     size_t n_products;
     const float *x;
     size_t n_vectors, cols;
@@ -153,10 +154,15 @@ struct pass {
     size_t input_stride, task_rows;
 };
 
+static const struct matrix *weights_in_pass(const struct pass *pass, const struct product *product)
+{
+    return pass->part ? pass->part : product->weights;
+}
+
 static size_t rows_in_pass(const struct pass *pass, const struct product *product)
 {
     bool belongs = input_form_for(product->weights->type, pass->precise) == pass->form;
-    return belongs ? product->weights->rows : 0;
+    return belongs ? weights_in_pass(pass, product)->rows : 0;
 }
 
 static void stage_task(void *context, size_t index, size_t thread)
@@ -199,9 +205,9 @@ static void product_task(void *context, size_t index, size_t thread)
     const struct matrix *weights = product->weights;
     const void *inputs[BLOCK_VECTORS];
     struct multiplication job = {
-        .weights = weights,
+        .weights = weights_in_pass(pass, product),
         .row = index * pass->task_rows,
-        .n_rows = min_size(pass->task_rows, weights->rows - index * pass->task_rows),
+        .n_rows = min_size(pass->task_rows, rows_in_pass(pass, product) - index * pass->task_rows),
         .segment = weights->cols,
         .form = pass->form,
         .inputs = inputs,
@@ -242,22 +248,55 @@ static void run_pass(struct pass *pass)
     }
 }
 
+void compute_set_feed(struct compute *compute, struct weight_feed *feed)
+{
+    compute->feed = feed;
+}
+
+static void run_each_form(const struct pass *all)
+{
+    for (int form = 0; form < INPUT_FORM_COUNT; form++) {
+        struct pass pass = *all;
+        pass.form = (enum input_form)form;
+        run_pass(&pass);
+    }
+}
+
+/* A row's result does not depend on the others, so a product can be cut wherever the feed likes. */
+static void run_fed(struct pass pass, const struct product *product)
+{
+    struct weight_feed *feed = pass.compute->feed;
+    for (size_t row = 0; row < product->weights->rows;) {
+        const struct matrix part = feed->fetch(feed, product->weights, row);
+        pass.products = &(struct product){product->weights, product->out + row};
+        pass.n_products = 1;
+        pass.part = &part;
+        run_each_form(&pass);
+        row += part.rows;
+    }
+}
+
 void compute_products(struct compute *compute, const struct product *products, size_t n_products,
                       const float *x, size_t n_vectors, bool precise)
 {
     if (n_products == 0 || n_vectors == 0)
         return;
-    for (int form = 0; form < INPUT_FORM_COUNT; form++)
-        run_pass(&(struct pass){
-            .compute = compute,
-            .products = products,
-            .n_products = n_products,
-            .x = x,
-            .n_vectors = n_vectors,
-            .cols = products[0].weights->cols,
-            .precise = precise,
-            .form = (enum input_form)form,
-        });
+    const struct pass pass = {
+        .compute = compute,
+        .products = products,
+        .n_products = n_products,
+        .x = x,
+        .n_vectors = n_vectors,
+        .cols = products[0].weights->cols,
+        .precise = precise,
+    };
+    bool fed = false;
+    for (size_t i = 0; compute->feed && i < n_products; i++)
+        fed |= compute->feed->has(compute->feed, products[i].weights);
+    if (!fed)
+        run_each_form(&pass);
+    for (size_t i = 0; fed && i < n_products; i++)
+        run_fed(pass, &products[i]);
 }
 
 void compute_decode_row(const struct compute *compute, const struct matrix *matrix, size_t row,

@@ -25,6 +25,16 @@ size_t input_bytes(enum input_form form, size_t cols);
 void input_encode(const struct compute *compute, enum input_form form, const float *values,
                   size_t cols, void *out);
 
+/* Supplies the matrices that are not in memory, some rows at a time. */
+struct weight_feed {
+    bool (*has)(const struct weight_feed *feed, const struct matrix *matrix);
+    /* One or more of the rows from `row` on, valid until the next call. */
+    struct matrix (*fetch)(struct weight_feed *feed, const struct matrix *matrix, size_t row);
+};
+
+/* For compute_products. NULL for none. */
+void compute_set_feed(struct compute *compute, struct weight_feed *feed);
+
 struct product {
     const struct matrix *weights;
     float *out; /* [n_vectors][weights->rows] */

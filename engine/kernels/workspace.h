@@ -13,6 +13,7 @@ struct work_area {
 struct compute {
     const struct isa *isa;
     struct pool *pool;
+    struct weight_feed *feed;
     struct multiply_scratch *scratch; /* [pool_size] */
     struct work_area inputs;          /* sized by compute_reserve */
     struct work_area work;            /* a block's own, until it returns */

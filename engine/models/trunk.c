@@ -1,104 +1,155 @@
 #include "engine/models/trunk.h"
 
-#include "engine/base/file.h"
 #include "engine/base/log.h"
 #include "engine/base/memory.h"
 #include "engine/base/units.h"
 #include "engine/models/layout.h"
+#include "engine/models/trunk_blocks.h"
+#include "engine/models/trunk_quantised.h"
+#include "engine/models/trunk_stream.h"
 
-#include <errno.h>
+#include <stdatomic.h>
 #include <stdlib.h>
-#include <sys/mman.h>
-#include <unistd.h>
 
-#define PLANE_ALIGNMENT 64
-
-struct mapping {
-    uint8_t *bytes;
-    size_t size;
-};
+#define MAX_LOADING_THREADS 8
+/* Less is loaded before a progress bar could be read. */
+#define SLOW_LOAD_BYTES (2 * GIB)
 
 struct trunk {
-    uint8_t *pinned;
-    size_t pinned_capacity, pinned_bytes, streamed_bytes;
-    size_t n_files;
-    struct mapping *mappings; /* by file, made when first needed */
+    const struct model *model;
+    struct compute *compute;
+    struct trunk_files *files;
+    struct trunk_stream *stream; /* NULL if all is pinned */
+    struct trunk_layout layout;
+    uint8_t *memory;            /* of the pinned planes */
+    struct trunk_place *places; /* by entry */
+    bool *pinned;               /* by entry */
     struct arena arena;
 };
 
-static const uint8_t *map_tensor(struct trunk *trunk, const struct source *source,
-                                 const struct tensor *tensor, struct error *err)
+static bool find_places(struct trunk *trunk, enum trunk_precision precision, struct error *err)
 {
-    struct mapping *mapping = &trunk->mappings[tensor->file];
-    if (!mapping->bytes) {
-        const struct source_file *file = &source->files[tensor->file];
-        struct path path;
-        uint64_t size;
-        if (!source_path(source, file->name, &path, err))
-            return NULL;
-        int fd = file_open(path.text, &size, err);
-        if (fd < 0)
-            return NULL;
-        void *bytes = mmap(NULL, file->size, PROT_READ, MAP_SHARED, fd, 0);
-        if (bytes == MAP_FAILED)
-            error_errno(err, errno, "cannot map %s", path.text);
-        close(fd);
-        if (bytes == MAP_FAILED)
-            return NULL;
-        *mapping = (struct mapping){bytes, file->size};
-    }
-    return mapping->bytes + tensor->offset;
-}
-
-static size_t pinned_size(const struct trunk_entry *entry)
-{
-    size_t bytes = 0;
-    for (int plane = 0; plane < PLANE_COUNT; plane++)
-        if (entry->tensors[plane])
-            bytes += round_up(entry->tensors[plane]->size, PLANE_ALIGNMENT);
-    return bytes;
-}
-
-static bool load_matrix(struct trunk *trunk, const struct model *model,
-                        const struct trunk_entry *entry, struct error *err)
-{
-    bool pin = entry->role == TRUNK_MATRIX &&
-               pinned_size(entry) <= trunk->pinned_capacity - trunk->pinned_bytes;
-    if (entry->role == TRUNK_MATRIX && !pin)
-        trunk->streamed_bytes += pinned_size(entry);
-    for (int plane = 0; plane < PLANE_COUNT && entry->tensors[plane]; plane++) {
-        const struct tensor *tensor = entry->tensors[plane];
-        if (pin) {
-            uint8_t *bytes = trunk->pinned + trunk->pinned_bytes;
-            trunk->pinned_bytes += round_up(tensor->size, PLANE_ALIGNMENT);
-            entry->matrix->planes[plane] = bytes;
-            if (!checkpoint_read(model->checkpoint, tensor, 0, bytes, tensor->size, err))
-                return false;
-        } else {
-            entry->matrix->planes[plane] = map_tensor(trunk, model->source, tensor, err);
-            if (!entry->matrix->planes[plane])
+    for (size_t i = 0; i < trunk->model->n_entries; i++) {
+        const struct trunk_entry *entry = &trunk->model->entries[i];
+        struct trunk_place *place = &trunk->places[i];
+        place->shape = trunk_entry_shape(trunk->model, entry, precision);
+        place->quantised = place->shape.type != entry->shape.type;
+        for (int plane = 0; plane < PLANE_COUNT && entry->tensors[plane]; plane++) {
+            const struct tensor *tensor = entry->tensors[plane];
+            place->planes[plane] = (struct extent){tensor->offset, tensor->file};
+            if (entry->role != TRUNK_VECTOR && !trunk_files_open(trunk->files, tensor->file, err))
                 return false;
         }
     }
     return true;
 }
 
-static bool load_vector(struct trunk *trunk, const struct model *model,
-                        const struct compute *compute, const struct trunk_entry *entry,
-                        struct error *err)
+static bool is_pinned(const struct trunk *trunk, size_t entry, int plane)
+{
+    return trunk->model->entries[entry].role == TRUNK_MATRIX &&
+           (trunk->pinned[entry] || plane == PLANE_SCALES);
+}
+
+struct loading {
+    struct trunk *trunk;
+    atomic_uint_fast64_t checksum;
+};
+
+static bool load_block(void *context, const struct trunk_block *block, uint8_t *scratch,
+                       struct error *err)
+{
+    struct loading *loading = context;
+    const struct trunk *trunk = loading->trunk;
+    const struct trunk_place *place = &trunk->places[block->entry];
+    struct extent extent = place->planes[block->plane];
+    extent.offset += block->start;
+    const uint8_t *bytes = trunk_files_read(trunk->files, extent, block->size, scratch, err);
+    if (!bytes)
+        return false;
+    if (place->quantised)
+        loading->checksum += quantised_block_hash(extent.offset, bytes, block->size);
+    if (is_pinned(trunk, block->entry, block->plane))
+        memcpy((uint8_t *)place->shape.planes[block->plane] + block->start, bytes, block->size);
+    return true;
+}
+
+/* Reads the pinned planes, and for their checksum all the quantised ones. */
+static bool load_pinned(struct trunk *trunk, uint64_t *checksum, struct error *err)
+{
+    struct loading loading = {trunk};
+    struct trunk_work work = {.max_threads = MAX_LOADING_THREADS,
+                              .task = load_block,
+                              .context = &loading,
+                              .label =
+                                  trunk->layout.pinned_bytes > SLOW_LOAD_BYTES ? "loading" : NULL};
+    uint8_t *next = trunk->memory;
+    for (size_t i = 0; i < trunk->model->n_entries; i++) {
+        struct trunk_place *place = &trunk->places[i];
+        for (int plane = 0; plane < PLANE_COUNT; plane++) {
+            size_t size = trunk_plane_bytes(&place->shape, plane);
+            if (size > 0 && is_pinned(trunk, i, plane)) {
+                place->shape.planes[plane] = next;
+                next += round_up(size, TRUNK_ALIGNMENT);
+            }
+            if (is_pinned(trunk, i, plane) || place->quantised)
+                trunk_blocks_add(&work.blocks, i, &place->shape, plane);
+        }
+    }
+    const struct trunk_block *blocks = (const struct trunk_block *)work.blocks.data;
+    for (size_t i = 0; i < work.blocks.size / sizeof *blocks; i++)
+        work.scratch_bytes = max_size(work.scratch_bytes, drive_room(blocks[i].size));
+    bool ok = trunk_work_run(&work, compute_pool(trunk->compute), err);
+    *checksum = loading.checksum;
+    return ok;
+}
+
+static bool load_matrices(struct trunk *trunk, const struct trunk_request *request,
+                          struct error *err)
+{
+    uint64_t checksum;
+    if (trunk_quantised_bytes(trunk->model, request->precision) == 0) {
+        if (request->precision != TRUNK_STORED)
+            log_info("--trunk %s changes nothing: it would make none of this model's matrices "
+                     "smaller",
+                     trunk_precision_name(request->precision));
+        return load_pinned(trunk, &checksum, err);
+    }
+    struct quantised_file file = {.model = trunk->model,
+                                  .compute = trunk->compute,
+                                  .files = trunk->files,
+                                  .places = trunk->places,
+                                  .precision = request->precision,
+                                  .fingerprint = request->fingerprint,
+                                  .budget_bytes = request->budget_bytes,
+                                  .folder = request->folder};
+    if (!quantised_open(&file, err))
+        return false;
+    bool ok = load_pinned(trunk, &checksum, err);
+    if (ok && checksum != file.checksum) {
+        pages_discard(trunk->memory, trunk->layout.pinned_bytes);
+        ok = quantised_repair(&file, err) && load_pinned(trunk, &checksum, err);
+    }
+    if (ok && checksum != file.checksum)
+        ok = error_set(err, ERROR_IO, "%s does not read back as it was written; check its drive",
+                       file.path.text);
+    quantised_close(&file);
+    return ok;
+}
+
+static bool load_vector(struct trunk *trunk, const struct trunk_entry *entry, struct error *err)
 {
     const struct tensor *tensor = entry->tensors[PLANE_CODES];
     float *values = arena_alloc(&trunk->arena, entry->shape.cols, sizeof *values);
     uint8_t *stored = malloc(tensor->size);
     bool ok = values && stored
-                  ? checkpoint_read(model->checkpoint, tensor, 0, stored, tensor->size, err)
+                  ? checkpoint_read(trunk->model->checkpoint, tensor, 0, stored, tensor->size, err)
                   : error_no_memory(err, tensor->name);
     if (ok) {
         struct matrix row = matrix_view(entry->shape.type, 1, entry->shape.cols, stored, NULL);
         if (entry->integers)
             layout_widen_integers(tensor, stored, entry->shape.cols, values);
         else
-            compute_decode_row(compute, &row, 0, values);
+            compute_decode_row(trunk->compute, &row, 0, values);
         for (size_t i = 0; entry->added != 0 && i < entry->shape.cols; i++)
             values[i] += entry->added;
         *entry->vector = values;
@@ -107,43 +158,86 @@ static bool load_vector(struct trunk *trunk, const struct model *model,
     return ok;
 }
 
-static bool load_entries(struct trunk *trunk, const struct model *model,
-                         const struct compute *compute, uint64_t budget_bytes, struct error *err)
+/* Maps the planes that are not pinned, and gives the family its matrix. */
+static bool hand_over(struct trunk *trunk, size_t id, struct error *err)
 {
-    size_t wanted = 0;
-    for (size_t i = 0; i < model->n_entries; i++)
-        if (model->entries[i].role == TRUNK_MATRIX)
-            wanted += pinned_size(&model->entries[i]);
-    trunk->pinned_capacity = min_size(wanted, budget_bytes);
-    trunk->pinned = pages_new(trunk->pinned_capacity);
-    trunk->mappings = arena_alloc(&trunk->arena, model->source->n_files, sizeof *trunk->mappings);
-    if (!trunk->pinned || !trunk->mappings)
-        return error_no_memory(err, "the trunk");
-    trunk->n_files = model->source->n_files;
-    pages_prefer_huge(trunk->pinned, trunk->pinned_capacity);
-    for (size_t i = 0; i < model->n_entries; i++) {
-        const struct trunk_entry *entry = &model->entries[i];
-        if (!(entry->role == TRUNK_VECTOR ? load_vector(trunk, model, compute, entry, err)
-                                          : load_matrix(trunk, model, entry, err)))
+    const struct trunk_entry *entry = &trunk->model->entries[id];
+    struct trunk_place *place = &trunk->places[id];
+    for (int plane = 0; plane < PLANE_COUNT; plane++) {
+        size_t size = trunk_plane_bytes(&place->shape, plane);
+        if (size == 0 || is_pinned(trunk, id, plane))
+            continue;
+        place->shape.planes[plane] = trunk_files_map(trunk->files, place->planes[plane], size,
+                                                     entry->role != TRUNK_MATRIX, err);
+        if (!place->shape.planes[plane])
             return false;
     }
-    if (trunk->streamed_bytes > 0)
-        log_warning("only %s of the trunk's %s fits in memory; the other %s is read from disk for "
-                    "every token",
-                    size_text(trunk->pinned_bytes).text, size_text(wanted).text,
-                    size_text(trunk->streamed_bytes).text);
+    if (entry->role == TRUNK_MATRIX && !trunk->pinned[id])
+        trunk_stream_add(trunk->stream, &place->shape, place->planes[PLANE_CODES]);
+    *entry->matrix = place->shape;
     return true;
 }
 
-struct trunk *trunk_load(const struct model *model, const struct compute *compute,
-                         uint64_t budget_bytes, struct error *err)
+static bool start_stream(struct trunk *trunk, enum trunk_precision precision, struct error *err)
+{
+    double bytes_per_s;
+    if (!trunk_stream_start(trunk->stream, &bytes_per_s, err))
+        return false;
+    compute_set_feed(trunk->compute, trunk_stream_feed(trunk->stream));
+    const struct trunk_layout *layout = &trunk->layout;
+    struct buffer advice = {0};
+    trunk_write_advice(trunk->model, precision, layout, &advice);
+    log_warning(
+        "only %s of the trunk's %s fits in memory. The other %s is read from disk for every "
+        "token, which takes %s at the measured %s/s. %s",
+        size_text(layout->pinned_bytes).text,
+        size_text(trunk_matrix_bytes(trunk->model, precision)).text,
+        size_text(layout->streamed_bytes).text,
+        duration_text((double)layout->streamed_bytes / bytes_per_s).text,
+        size_text((uint64_t)bytes_per_s).text, buffer_text(&advice));
+    buffer_free(&advice);
+    return true;
+}
+
+static bool load(struct trunk *trunk, const struct trunk_request *request, struct error *err)
+{
+    const struct model *model = trunk->model;
+    const struct trunk_layout *layout = &trunk->layout;
+    trunk->places = arena_alloc(&trunk->arena, model->n_entries, sizeof *trunk->places);
+    trunk->pinned = arena_alloc(&trunk->arena, model->n_entries, sizeof *trunk->pinned);
+    if (trunk->arena.failed)
+        return error_no_memory(err, "the trunk");
+    trunk->layout = trunk_lay_out(model, request->precision, request->budget_bytes, trunk->pinned);
+    trunk->memory = pages_new(layout->pinned_bytes);
+    if (!trunk->memory)
+        return error_no_memory(err, "the trunk");
+    pages_prefer_huge(trunk->memory, layout->pinned_bytes);
+    trunk->files = trunk_files_new(model->source, err);
+    if (!trunk->files || !find_places(trunk, request->precision, err) ||
+        !load_matrices(trunk, request, err))
+        return false;
+    if (layout->streamed_bytes > 0) {
+        trunk->stream = trunk_stream_new(trunk->files, layout->n_slots, layout->slot_bytes, err);
+        if (!trunk->stream)
+            return false;
+    }
+    for (size_t i = 0; i < model->n_entries; i++)
+        if (!(model->entries[i].role == TRUNK_VECTOR ? load_vector(trunk, &model->entries[i], err)
+                                                     : hand_over(trunk, i, err)))
+            return false;
+    return !trunk->stream || start_stream(trunk, request->precision, err);
+}
+
+struct trunk *trunk_load(const struct model *model, struct compute *compute,
+                         const struct trunk_request *request, struct error *err)
 {
     struct trunk *trunk = calloc(1, sizeof *trunk);
     if (!trunk) {
         error_no_memory(err, "the trunk");
         return NULL;
     }
-    if (!load_entries(trunk, model, compute, budget_bytes, err)) {
+    *trunk = (struct trunk){.model = model, .compute = compute};
+    if (!load(trunk, request, err)) {
         trunk_free(trunk);
         return NULL;
     }
@@ -154,10 +248,16 @@ void trunk_free(struct trunk *trunk)
 {
     if (!trunk)
         return;
-    for (size_t i = 0; i < trunk->n_files; i++)
-        if (trunk->mappings[i].bytes)
-            munmap(trunk->mappings[i].bytes, trunk->mappings[i].size);
-    pages_free(trunk->pinned, trunk->pinned_capacity);
+    compute_set_feed(trunk->compute, NULL);
+    trunk_stream_free(trunk->stream);
+    trunk_files_free(trunk->files);
+    pages_free(trunk->memory, trunk->layout.pinned_bytes);
     arena_free(&trunk->arena);
     free(trunk);
+}
+
+bool trunk_check(const struct trunk *trunk, struct error *err)
+{
+    return trunk_files_check(trunk->files, err) &&
+           (!trunk->stream || trunk_stream_check(trunk->stream, err));
 }

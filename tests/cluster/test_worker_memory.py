@@ -2,41 +2,21 @@
 
 import os
 import re
-import subprocess
 
 import pytest
 
 from support.checkpoints import GRANITE, PROMPT, inflated
-from support.programs import WORKER
+from support.limits import launcher_claiming, unsanitized
 from support.runs import assert_same_bits, run
 from support.workers import using, worker
 
 MB = 1_000_000
 WIDE_PROMPT = range(3, 43)  # Enough to reach most of the inflated model's experts.
 
-unsanitized = pytest.mark.skipif(
-    b"__asan_init" in WORKER.read_bytes(), reason="ASan's own memory hides the program's"
-)
-
 
 @pytest.fixture(scope="module")
 def large_model(tmp_path_factory):
     return inflated(tmp_path_factory.mktemp("inflated"))
-
-
-def launcher_claiming(limit_bytes):
-    """Shows a program a cgroup limit, in a private mount namespace. Nothing enforces the limit."""
-    script = f"""
-        mount -t tmpfs none /sys/fs/cgroup && mkdir /sys/fs/cgroup/memory &&
-        echo {limit_bytes} | tee /sys/fs/cgroup/memory.max \\
-            > /sys/fs/cgroup/memory/memory.limit_in_bytes &&
-        exec "$@"
-    """
-    launcher = ["unshare", "--map-root-user", "--mount", "sh", "-c", script, "sh"]
-    probe = subprocess.run([*launcher, "true"], capture_output=True, text=True, check=False)
-    if probe.returncode != 0:
-        pytest.skip(f"cannot make a mount namespace: {probe.stderr}")
-    return launcher
 
 
 def cache_warning(log):

@@ -15,10 +15,10 @@ FIXTURES = ROOT / "tests" / "fixtures"
 REAL_MODEL = "ibm-granite/granite-3.1-1b-a400m-instruct"
 
 
-def shimmer(*args, stdin=b"", code=0, timeout=120, **options):
+def shimmer(*args, stdin=b"", code=0, timeout=120, launcher=(), **options):
     """Runs `shimmer`, checks its exit code, and returns the result with its output as text."""
     data = stdin.encode() if isinstance(stdin, str) else stdin
-    command = [SHIMMER, *map(str, args)]
+    command = [*launcher, SHIMMER, *map(str, args)]
     done = subprocess.run(
         command, input=data, capture_output=True, timeout=timeout, check=False, **options
     )

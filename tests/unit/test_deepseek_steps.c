@@ -54,7 +54,7 @@ static void rig_open(struct rig *rig, const char *folder, struct compute *comput
     rig->model = model_open(rig->source, &(struct model_request){.precise = precise}, &err);
     assert_non_null(rig->model);
     rig->step = step_new(rig->model, compute, MAX_ROWS, precise, &err);
-    rig->trunk = trunk_load(rig->model, compute, GIB, &err);
+    rig->trunk = trunk_load(rig->model, compute, &(struct trunk_request){GIB}, &err);
     assert_true(rig->step && rig->trunk && rig->model->family->load(rig->model, &err));
     rig->step->tables = &rig->reader;
 }

@@ -21,7 +21,8 @@ static int open_model(void **state)
     compute = compute_new(NULL, 3, &err);
     source = source_open_folder("fixtures/kimi-k3", &err);
     model = source ? model_open(source, &request, &err) : NULL;
-    trunk = model && compute ? trunk_load(model, compute, UINT64_MAX, &err) : NULL;
+    trunk = model && compute ? trunk_load(model, compute, &(struct trunk_request){UINT64_MAX}, &err)
+                             : NULL;
     step = trunk ? step_new(model, compute, CAPACITY, false, &err) : NULL;
     return step ? 0 : -1;
 }
