@@ -103,6 +103,17 @@ void bind_matrix(struct binder *binder, struct matrix *matrix, size_t rows, size
     add_entry(binder, (struct trunk_entry){TRUNK_MATRIX, .matrix = matrix}, rows, cols, name.text);
 }
 
+void bind_projection(struct binder *binder, struct matrix *matrix, size_t rows, size_t cols,
+                     const char *format, ...)
+{
+    struct name name;
+    FORMAT_INTO(name.text, format);
+    enum weight_type plain = binder->assumed_type;
+    binder->assumed_type = binder->projection_type;
+    bind_matrix(binder, matrix, rows, cols, "%s", name.text);
+    binder->assumed_type = plain;
+}
+
 void bind_sensitive_matrix(struct binder *binder, struct matrix *matrix, size_t rows, size_t cols,
                            const char *format, ...)
 {

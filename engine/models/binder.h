@@ -19,7 +19,8 @@ struct binder {
     /* What the next matrices are taken to be when there is only a config. It starts as the
      * config's dtype, and a family sets it around those that its vendor quantises. */
     enum weight_type assumed_type;
-    float norm_offset; /* 1 in a family whose norms multiply by 1 + weight */
+    enum weight_type projection_type; /* the same for bind_projection, by quantization_config */
+    float norm_offset;                /* 1 in a family whose norms multiply by 1 + weight */
     struct error *err;
     bool failed;
     /* Until binder_finish puts them after the banks. */
@@ -67,6 +68,9 @@ struct rope_config config_rope_from(struct binder *binder, const struct json *sc
 bool binder_has_tensor(const struct binder *binder, const char *format, ...) PRINTF_LIKE(2, 3);
 void bind_matrix(struct binder *binder, struct matrix *matrix, size_t rows, size_t cols,
                  const char *format, ...) PRINTF_LIKE(5, 6);
+/* The same for a matrix that is fp8 in a vendor's fp8 checkpoint. */
+void bind_projection(struct binder *binder, struct matrix *matrix, size_t rows, size_t cols,
+                     const char *format, ...) PRINTF_LIKE(5, 6);
 /* The same for a router or another matrix that --trunk must leave as it is. */
 void bind_sensitive_matrix(struct binder *binder, struct matrix *matrix, size_t rows, size_t cols,
                            const char *format, ...) PRINTF_LIKE(5, 6);

@@ -37,11 +37,12 @@ static void bind_mlp(struct binder *binder, struct ffn *ffn, const char *prefix,
 {
     size_t hidden = ffn->shape->hidden;
     struct matrix *matrices = ffn->mlp.matrices;
-    bind_matrix(binder, &matrices[EXPERT_GATE], width, hidden, "%s%sgate_proj.weight", prefix,
-                name);
-    bind_matrix(binder, &matrices[EXPERT_UP], width, hidden, "%s%sup_proj.weight", prefix, name);
-    bind_matrix(binder, &matrices[EXPERT_DOWN], hidden, width, "%s%sdown_proj.weight", prefix,
-                name);
+    bind_projection(binder, &matrices[EXPERT_GATE], width, hidden, "%s%sgate_proj.weight", prefix,
+                    name);
+    bind_projection(binder, &matrices[EXPERT_UP], width, hidden, "%s%sup_proj.weight", prefix,
+                    name);
+    bind_projection(binder, &matrices[EXPERT_DOWN], hidden, width, "%s%sdown_proj.weight", prefix,
+                    name);
 }
 
 void ffn_bind(struct binder *binder, struct ffn *ffn, const struct ffn_shape *shape,
@@ -73,7 +74,10 @@ void ffn_bind(struct binder *binder, struct ffn *ffn, const struct ffn_shape *sh
     if (shape->shared_width > 0 && names->shared_gate)
         bind_sensitive_matrix(binder, &ffn->shared_gate, 1, bank.hidden, "%s%s", prefix,
                               names->shared_gate);
+    enum weight_type plain = binder->assumed_type;
+    binder->assumed_type = binder->projection_type;
     ffn->bank = bind_bank(binder, &bank, names->experts, "%s", prefix);
+    binder->assumed_type = plain;
 }
 
 /* ---- The forward pass ---- */

@@ -25,10 +25,10 @@ static void *bind_layer(struct binder *binder, const void *context, const char *
     size_t hidden = gqa->hidden;
     size_t q_width = shape->n_heads * shape->head_dim, q_rows = q_width * (gqa->gated ? 2 : 1);
     size_t kv_width = shape->n_kv_heads * shape->head_dim;
-    bind_matrix(binder, &layer->q, q_rows, hidden, "%sself_attn.q_proj.weight", prefix);
-    bind_matrix(binder, &layer->k, kv_width, hidden, "%sself_attn.k_proj.weight", prefix);
-    bind_matrix(binder, &layer->v, kv_width, hidden, "%sself_attn.v_proj.weight", prefix);
-    bind_matrix(binder, &layer->o, hidden, q_width, "%sself_attn.o_proj.weight", prefix);
+    bind_projection(binder, &layer->q, q_rows, hidden, "%sself_attn.q_proj.weight", prefix);
+    bind_projection(binder, &layer->k, kv_width, hidden, "%sself_attn.k_proj.weight", prefix);
+    bind_projection(binder, &layer->v, kv_width, hidden, "%sself_attn.v_proj.weight", prefix);
+    bind_projection(binder, &layer->o, hidden, q_width, "%sself_attn.o_proj.weight", prefix);
     if (config_flag(binder, "attention_bias", false)) {
         bind_vector(binder, &layer->q_bias, q_rows, "%sself_attn.q_proj.bias", prefix);
         bind_vector(binder, &layer->k_bias, kv_width, "%sself_attn.k_proj.bias", prefix);

@@ -15,7 +15,6 @@ struct scratch {
     float *q, *k, *v, *low_rank, *log_decay, *beta, *latents, *attended, *gate;
     float *router_logits, *expert_inputs, *expert_sums;
     struct shared_expert_scratch ffn;
-    void **regions;
     struct latent_row *latent_rows;
 };
 
@@ -47,7 +46,6 @@ static void *prepare(struct step *step)
             .expert_inputs = step_buffer(step, kimi->bank.hidden),
             .expert_sums = step_buffer(step, kimi->bank.hidden),
             .ffn = shared_expert_scratch_new(&step->arena, step->max_rows, kimi->hidden),
-            .regions = arena_alloc(&step->arena, step->max_rows, sizeof(void *)),
             .latent_rows = arena_alloc(&step->arena, step->max_rows, sizeof(struct latent_row)),
         };
     return scratch;
@@ -115,18 +113,9 @@ static void add_update_row(struct step *step, size_t row, const void *context)
 
 /* ---- Attention ---- */
 
-/* Each row's own copy of a state region. Valid until the next call. */
-static void *const *regions_of(struct step *step, size_t region)
-{
-    struct scratch *scratch = step->scratch;
-    for (size_t row = 0; row < step->n_rows; row++)
-        scratch->regions[row] = sequence_region(step->rows[row].sequence, region);
-    return scratch->regions;
-}
-
 static void convolve(struct step *step, const struct kimi_convolved *part, float *x)
 {
-    short_conv_forward(step->compute, &part->conv, regions_of(step, part->history), step->n_rows,
+    short_conv_forward(step->compute, &part->conv, step_regions(step, part->history), step->n_rows,
                        x);
 }
 
@@ -173,7 +162,7 @@ static void attend_kda(struct step *step, const struct kimi_kda *kda)
     step_each_row(step, kda_gates_row, kda);
     const struct delta_batch batch = {
         .n_rows = step->n_rows,
-        .states = regions_of(step, kda->state),
+        .states = step_regions(step, kda->state),
         .q = scratch->q,
         .k = scratch->k,
         .v = scratch->v,

@@ -205,6 +205,14 @@ enum weight_type layout_assumed_type(const char *config_dtype)
     return WEIGHT_BF16;
 }
 
+enum weight_type layout_assumed_quantisation(const struct json *settings, enum weight_type plain)
+{
+    if (strcmp(json_string(json_get(settings, "quant_method"), ""), "fp8") != 0 &&
+        strcmp(json_string(json_get(settings, "quant_algo"), ""), "FP8") != 0)
+        return plain;
+    return json_get(settings, "weight_block_size") ? WEIGHT_FP8_TILE128 : WEIGHT_FP8_TENSOR_BF16;
+}
+
 const struct tensor *layout_find_integers(const struct checkpoint *checkpoint, const char *name,
                                           size_t count, struct error *err)
 {

@@ -2,6 +2,7 @@
  * A checkpoint may mix types, so each matrix is judged by its own tensors. */
 #pragma once
 
+#include "engine/base/json.h"
 #include "engine/formats/checkpoint.h"
 #include "engine/kernels/weights.h"
 
@@ -20,6 +21,8 @@ bool layout_find(const struct checkpoint *checkpoint, const char *name, size_t c
 bool layout_check_halves(const struct stored_matrix *stored, size_t half_rows, struct error *err);
 /* The type that a config implies for its matrices, when there are no headers to look at. */
 enum weight_type layout_assumed_type(const char *config_dtype);
+/* The same for those that a quantization_config covers; `plain` if it is NULL, or not plain fp8. */
+enum weight_type layout_assumed_quantisation(const struct json *settings, enum weight_type plain);
 
 /* A tensor of `count` values of the type I64 or I32, and the conversion of its bytes. */
 const struct tensor *layout_find_integers(const struct checkpoint *checkpoint, const char *name,

@@ -12,7 +12,8 @@
 
 static const struct family *const families[] = {
     &deepseek_v41_family, &deepseek_v4_family, &granitemoe_family,
-    &kimi_k3_family,      &olmoe_family,       &qwen3_moe_family,
+    &hy_v3_family,        &kimi_k3_family,     &olmoe_family,
+    &qwen3_moe_family,    &qwen3_5_moe_family, &qwen3_5_moe_text_family,
 };
 
 static bool read_config(struct model *model, const char *path, struct error *err)
@@ -69,6 +70,8 @@ static bool describe(struct model *model, const struct model_request *request, s
     };
     binder.assumed_type =
         layout_assumed_type(json_string(config_get(&binder, "dtype|torch_dtype"), ""));
+    binder.projection_type = layout_assumed_quantisation(
+        json_get(model->config, "quantization_config"), binder.assumed_type);
     model->family->bind(&binder);
     return binder_finish(&binder);
 }

@@ -20,6 +20,7 @@ struct step *step_new(const struct model *model, struct compute *compute, size_t
         (struct step){.model = model, .compute = compute, .precise = precise, .max_rows = max_rows};
     size_t max_routes = max_rows * model->top_k;
     step->rows = arena_alloc(&step->arena, max_rows, sizeof *step->rows);
+    step->regions = arena_alloc(&step->arena, max_rows, sizeof *step->regions);
     step->routed.routes = arena_alloc(&step->arena, max_routes, sizeof(struct route));
     step->guessed.routes = arena_alloc(&step->arena, max_routes, sizeof(struct route));
     step->scratch = model->family->prepare(step);
@@ -44,6 +45,13 @@ void step_free(struct step *step)
 float *step_buffer(struct step *step, size_t width)
 {
     return arena_alloc(&step->arena, step->max_rows, width * sizeof(float));
+}
+
+void *const *step_regions(struct step *step, size_t region)
+{
+    for (size_t row = 0; row < step->n_rows; row++)
+        step->regions[row] = sequence_region(step->rows[row].sequence, region);
+    return step->regions;
 }
 
 void step_multiply(const struct step *step, float *out, const struct matrix *matrix, const float *x,

@@ -40,7 +40,8 @@ struct step {
     struct routed routed;
     struct routed guessed; /* routes only */
     struct table_reader *tables;
-    void *scratch; /* the family's own */
+    void **regions; /* for step_regions */
+    void *scratch;  /* the family's own */
     struct arena arena;
 };
 
@@ -50,6 +51,9 @@ void step_free(struct step *step);
 
 /* For a family's `prepare`: [max_rows][width]. step_new checks for failure. */
 float *step_buffer(struct step *step, size_t width);
+
+/* [n_rows]: a state region of each row's sequence. Valid until the next call. */
+void *const *step_regions(struct step *step, size_t region);
 
 /* out[n_rows][matrix->rows] = x[n_rows][matrix->cols] times the matrix. */
 void step_multiply(const struct step *step, float *out, const struct matrix *matrix, const float *x,

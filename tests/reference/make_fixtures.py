@@ -166,6 +166,12 @@ def randomise(model: Any) -> None:
     model.model.norm.weight.mul_(LOGIT_DEVIATION / logits.std())
 
 
+def router_scores(router: Any, states: Any, bias: Any = None) -> np.ndarray:
+    """What the experts are ranked by. A router that is given a bias adds it to sigmoids."""
+    logits = states @ router.weight.T
+    return (logits if bias is None else 4 * (logits.sigmoid() + bias)).numpy()  # In like units.
+
+
 def write_reference(checkpoint: Path, target: Path) -> None:
     """Draws prompts until one makes no close choice and has a varied continuation."""
     model = oracle.load(checkpoint)
@@ -173,7 +179,7 @@ def write_reference(checkpoint: Path, target: Path) -> None:
     for module in model.modules():
         if type(module).__name__.endswith("Router"):
             module.register_forward_hook(
-                lambda router, inputs, _: scores.append((inputs[0] @ router.weight.T).numpy())
+                lambda router, inputs, _: scores.append(router_scores(router, *inputs))
             )
     for seed in range(200):
         scores.clear()
