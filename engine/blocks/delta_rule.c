@@ -45,7 +45,8 @@ static void head_task(void *context, size_t head, size_t thread)
     const struct recurrence *job = context;
     const struct delta_shape *shape = job->shape;
     const struct delta_batch *batch = job->batch;
-    size_t key_head = head / (shape->n_heads / shape->n_key_heads);
+    size_t key_head = shape->interleaved ? head % shape->n_key_heads
+                                         : head / (shape->n_heads / shape->n_key_heads);
     float q[DELTA_MAX_KEY_DIM], k[DELTA_MAX_KEY_DIM], decay[DELTA_MAX_KEY_DIM];
     for (size_t row = 0; row < batch->n_rows; row++) {
         size_t key_at = row * batch->key_stride + key_head * shape->key_dim;

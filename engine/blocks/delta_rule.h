@@ -13,6 +13,7 @@ struct delta_shape {
     size_t key_dim, value_dim;
     bool decay_per_key; /* or else one for each head */
     float norm_eps;     /* added to the sum of squares of a query or a key */
+    bool interleaved;   /* value head v pairs with key head v % n_key_heads, in place of runs */
 };
 
 /* One sequence's matrices, which are zero at position 0. */

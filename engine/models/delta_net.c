@@ -22,7 +22,8 @@ struct layer {
     const struct delta_net *net;
     struct matrix qkv, z, a, b, out;
     struct short_conv conv;
-    const float *a_log, *dt_bias, *norm;
+    const float *a_log, *ssm_a; /* one is NULL: GGUF stores -exp(A_log) */
+    const float *dt_bias, *norm;
     size_t history, state; /* state regions */
 };
 
@@ -42,7 +43,10 @@ static void *bind_layer(struct binder *binder, const void *context, const char *
     bind_sensitive_matrix(binder, &layer->b, n_heads, hidden, NAME "in_proj_b.weight", prefix);
     bind_vector(binder, &layer->conv.weights, n_channels * net->conv.n_taps, NAME "conv1d.weight",
                 prefix);
-    bind_vector(binder, &layer->a_log, n_heads, NAME "A_log", prefix);
+    if (binder->gguf)
+        bind_vector(binder, &layer->ssm_a, n_heads, NAME "ssm_a", prefix);
+    else
+        bind_vector(binder, &layer->a_log, n_heads, NAME "A_log", prefix);
     bind_vector(binder, &layer->dt_bias, n_heads, NAME "dt_bias", prefix);
     /* Unlike the model's other norms, this one is stored as it is applied. */
     bind_vector(binder, &layer->norm, net->rule.value_dim, NAME "norm.weight", prefix);
@@ -86,11 +90,14 @@ static void gates_row(struct step *step, size_t row, const void *context)
     float *log_decay = work->scratch->log_decay + row * n_heads;
     float *beta = work->scratch->beta + row * n_heads;
     float rates[MAX_HEADS];
-    vector_exp(step->compute, rates, layer->a_log, n_heads);
-    vector_scale(step->compute, rates, rates, -1, n_heads);
+    if (layer->a_log) {
+        vector_exp(step->compute, rates, layer->a_log, n_heads);
+        vector_scale(step->compute, rates, rates, -1, n_heads);
+    }
     vector_add_scaled(step->compute, log_decay, layer->dt_bias, 1, n_heads);
     vector_softplus(step->compute, log_decay, log_decay, n_heads);
-    vector_multiply(step->compute, log_decay, log_decay, rates, n_heads);
+    vector_multiply(step->compute, log_decay, log_decay, layer->a_log ? rates : layer->ssm_a,
+                    n_heads);
     vector_sigmoid(step->compute, beta, beta, n_heads);
 }
 
@@ -158,6 +165,8 @@ struct mixer delta_net_configure(struct binder *binder, const struct decoder *de
     rule->value_dim = config_size(binder, "linear_value_head_dim", REQUIRED_SIZE, MAX_VALUE_DIM);
     config_require(binder, rule->n_heads % rule->n_key_heads == 0,
                    "linear_num_value_heads must be a multiple of linear_num_key_heads");
+    /* The converter reorders the value heads alike in every tensor, so only their pairing moves. */
+    rule->interleaved = binder->gguf && config_flag(binder, "gguf_v_head_reordered", true);
     net->key_width = rule->n_key_heads * rule->key_dim;
     net->value_width = rule->n_heads * rule->value_dim;
     net->conv.n_channels = 2 * net->key_width + net->value_width;

@@ -188,7 +188,8 @@ static size_t rotated_dims(struct binder *binder, size_t head_dim, double defaul
     share = config_number(binder, "partial_rotary_factor", share);
     binder->config = outer;
     config_require(binder, share <= 1, "partial_rotary_factor must be at most 1");
-    return (size_t)((double)head_dim * fmin(share, 1));
+    size_t count = (size_t)((double)head_dim * fmin(share, 1));
+    return config_size(binder, "gguf_rotary_dim", count, head_dim);
 }
 
 struct gqa *gqa_configure(struct binder *binder, struct decoder *decoder,

@@ -47,7 +47,7 @@ static void bind_qwen3_5_moe(struct binder *binder)
         json_flag(json_get(binder->model->config, "tie_word_embeddings"), decoder->tied);
     if (binder_has_tensor(binder, MULTIMODAL_PREFIX "embed_tokens.weight"))
         decoder->prefix = MULTIMODAL_PREFIX;
-    binder->norm_offset = 1;
+    binder->norm_offset = binder->gguf ? 0 : 1; /* the converter has added it */
     decoder_bind(binder, decoder, &names);
 }
 

@@ -27,8 +27,10 @@ class Conversion:
 # By the name of the checkpoint's folder, which is also that of the GGUF.
 CONVERSIONS = {
     "granitemoe": Conversion("bf16"),
+    "hy_v3": Conversion("bf16"),
     "olmoe": Conversion("f16"),
     "qwen3_moe": Conversion("bf16"),
+    "qwen3_5_moe": Conversion("bf16"),
 }
 
 

@@ -5,9 +5,7 @@
 #include <stdio.h>
 
 static const struct gguf_architecture *const architectures[] = {
-    &gguf_granitemoe,
-    &gguf_olmoe,
-    &gguf_qwen3moe,
+    &gguf_granitemoe, &gguf_hy_v3, &gguf_olmoe, &gguf_qwen3moe, &gguf_qwen35moe,
 };
 
 static const struct gguf_rename shared_keys[] = {
@@ -144,6 +142,15 @@ static void append_rope_scaling(struct buffer *config, const struct gguf_model *
     buffer_append_text(config, "}");
 }
 
+/* Any layer may be the first with attention. */
+static bool has_attention_bias(const struct gguf_model *model)
+{
+    for (size_t i = 0; i < model->n_tensors; i++)
+        if (strstr(model->tensors[i].name, ".attn_q.bias"))
+            return true;
+    return false;
+}
+
 bool gguf_make_config(const struct gguf_model *model, struct buffer *out, struct error *err)
 {
     const struct gguf_architecture *architecture = model->architecture;
@@ -156,7 +163,7 @@ bool gguf_make_config(const struct gguf_model *model, struct buffer *out, struct
                   "\"tie_word_embeddings\": %s",
                   architecture->model_type, architecture->name, embedding->dims[0],
                   gguf_tensor(model, "output.weight") ? "false" : "true");
-    if (gguf_tensor(model, "blk.0.attn_q.bias"))
+    if (has_attention_bias(model))
         buffer_append_text(out, ",\n\"attention_bias\": true");
     gguf_append_members(out, model, shared_keys);
     append_rope_scaling(out, model);

@@ -50,6 +50,7 @@ struct gguf_architecture {
 };
 
 extern const struct gguf_architecture gguf_granitemoe, gguf_olmoe, gguf_qwen3moe;
+extern const struct gguf_architecture gguf_hy_v3, gguf_qwen35moe;
 
 /* The names that transformers gives to the tensors of a plain decoder (decoders.c). */
 extern const struct gguf_rename gguf_usual_tensors[], gguf_usual_layer_tensors[];
