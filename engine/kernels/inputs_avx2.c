@@ -40,10 +40,11 @@ INLINE void round_block(const float *values, size_t count, bool evens_first,
     _mm256_storeu_si256((void *)out->codes, codes);
 
     __m256i pairs = _mm256_maddubs_epi16(_mm256_set1_epi8(1), codes);
-    four = _mm_add_epi16(_mm256_castsi256_si128(pairs), _mm256_extracti128_si256(pairs, 1));
-    two = _mm_add_epi16(four, _mm_unpackhi_epi64(four, four));
-    int32_t totals = _mm_cvtsi128_si32(_mm_add_epi16(two, _mm_srli_epi64(two, 32)));
-    memcpy(out->totals, &totals, sizeof totals);
+    pairs = _mm256_add_epi16(pairs, _mm256_unpackhi_epi64(pairs, pairs));
+    pairs = _mm256_add_epi16(pairs, _mm256_srli_epi64(pairs, 32));
+    __m128i first = _mm256_castsi256_si128(pairs);
+    _mm_storeu_si32(out->totals, _mm_add_epi16(first, _mm256_extracti128_si256(pairs, 1)));
+    _mm_storeu_si32(out->first_totals, first);
 }
 
 void round_inputs_avx2(const float *values, size_t count, bool evens_first, void *out)

@@ -1,36 +1,12 @@
-/* The weight types whose values are small integers times a scale, in blocks of 32 columns: their
- * stored bytes, and what the kernels of every instruction set share. */
+/* The weight types whose values are small integers times a scale, in blocks of 32 columns: what
+ * the kernels of every instruction set share. */
 #pragma once
 
 #include "engine/kernels/isa.h"
 #include "engine/kernels/minifloat.h"
+#include "engine/kernels/unpack.h"
 
 #include <assert.h>
-
-#define BLOCK_COLS 32
-#define SUPER_BLOCKS 8 /* the blocks that a K type stores together */
-
-/* GGUF's layouts. They hold only bytes, so they may lie anywhere; an f16 is two of them. */
-struct block_q8_0 {
-    uint8_t scale[2];
-    int8_t codes[BLOCK_COLS];
-};
-
-struct block_q4_0 {
-    uint8_t scale[2];
-    uint8_t codes[BLOCK_COLS / 2]; /* columns j and j + 16, each plus 8 */
-};
-
-struct block_q4_k {
-    uint8_t scale[2], min[2];
-    /* Six bits for each block multiply `scale`, and six `min`. Bytes 0 to 3 and 4 to 7 have those
-     * of the first four blocks, under the top two bits of the others; their rest is in 8 to 11. */
-    uint8_t factors[12];
-    uint8_t codes[SUPER_BLOCKS / 2][BLOCK_COLS]; /* an even block, under the odd one after it */
-};
-
-/* Twice the value of each E2M1 code. */
-#define E2M1_DOUBLED 0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12
 
 /* 32 inputs, as scale * codes. It is sent as it is, and may lie anywhere. */
 struct input_block {
@@ -39,6 +15,7 @@ struct input_block {
     /* Two int16s: the sums of the first two and of the last two of every four codes. They let a
      * kernel multiply by weights that an offset has made unsigned. */
     uint8_t totals[4];
+    uint8_t first_totals[4]; /* the same over the first 16 codes */
 };
 
 /* A block of inputs below this size is zeros, so that no product with a scale is a denormal. */
@@ -64,10 +41,30 @@ void round_inputs_scalar(const float *values, size_t count, bool evens_first, vo
 void round_inputs_avx2(const float *values, size_t count, bool evens_first, void *out);
 
 void band_scalar(const struct band *band);
-void band_mxfp4_avx2(const struct band *band);
-void band_q8_0_avx2(const struct band *band);
-void band_q4_0_avx2(const struct band *band);
-void band_q4_k_avx2(const struct band *band);
+void band_avx2(const struct band *band);
 
 void decode_integer_scalar(const struct matrix *matrix, size_t row, size_t col, size_t n_cols,
                            float *out);
+
+/* The rows of a kernel table for all the integer types, which one `band` serves. */
+#define INTEGER_KERNELS(kernel)                                                                    \
+    [WEIGHT_MXFP4] = {decode_integer_scalar, .band = (kernel)},                                    \
+    [WEIGHT_Q8_0] = {decode_integer_scalar, .band = (kernel)},                                     \
+    [WEIGHT_Q4_0] = {decode_integer_scalar, .band = (kernel)},                                     \
+    [WEIGHT_Q4_K] = {decode_integer_scalar, .band = (kernel)},                                     \
+    [WEIGHT_GGUF_MXFP4] = {decode_integer_scalar, .band = (kernel)},                               \
+    [WEIGHT_Q5_0] = {decode_integer_scalar, .band = (kernel)},                                     \
+    [WEIGHT_Q5_1] = {decode_integer_scalar, .band = (kernel)},                                     \
+    [WEIGHT_IQ4_NL] = {decode_integer_scalar, .band = (kernel)},                                   \
+    [WEIGHT_Q2_K] = {decode_integer_scalar, .band = (kernel)},                                     \
+    [WEIGHT_Q3_K] = {decode_integer_scalar, .band = (kernel)},                                     \
+    [WEIGHT_Q5_K] = {decode_integer_scalar, .band = (kernel)},                                     \
+    [WEIGHT_Q6_K] = {decode_integer_scalar, .band = (kernel)},                                     \
+    [WEIGHT_IQ4_XS] = {decode_integer_scalar, .band = (kernel)},                                   \
+    [WEIGHT_IQ3_S] = {decode_integer_scalar, .band = (kernel)},                                    \
+    [WEIGHT_IQ3_XXS] = {decode_integer_scalar, .band = (kernel)},                                  \
+    [WEIGHT_IQ2_S] = {decode_integer_scalar, .band = (kernel)},                                    \
+    [WEIGHT_IQ2_XS] = {decode_integer_scalar, .band = (kernel)},                                   \
+    [WEIGHT_IQ2_XXS] = {decode_integer_scalar, .band = (kernel)},                                  \
+    [WEIGHT_IQ1_M] = {decode_integer_scalar, .band = (kernel)},                                    \
+    [WEIGHT_IQ1_S] = {decode_integer_scalar, .band = (kernel)}

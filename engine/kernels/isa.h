@@ -42,7 +42,7 @@ struct strip {
 };
 
 #define BAND_HEIGHT 16
-#define BAND_PANEL_BYTES (20 * KIB)
+#define BAND_PANEL_BYTES (24 * KIB)
 
 /* Up to BAND_HEIGHT rows of an integer type times any number of int8 vectors. Each segment of a row
  * is one chain from +0 over its blocks of 32, in order:
@@ -50,7 +50,8 @@ struct strip {
  *     sum = fma(dot * input's scale, weights' scale, sum)
  *     sum = fma(-(total * input's scale), weights' min, sum)    if the type has a min
  *
- * where `dot` is the integer dot product of the codes and `total` the sum of the input's. */
+ * where `dot` is the integer dot product of the codes and `total` the sum of the input's, each
+ * with the halves of the block weighted by their factors (unpack.h). */
 struct band {
     const struct matrix *weights;
     size_t row, n_rows, segment;

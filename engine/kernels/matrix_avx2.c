@@ -82,13 +82,11 @@ INLINE void tile(enum weight_type type, size_t n_vectors, const struct strip *s,
     for (size_t col = 0, part = 0; col < s->n_cols; part++) {
         size_t end = min_size(col + s->segment, s->n_cols), n_rest = (end - col) % LANES;
         __m256 sums[TILE_VECTORS][STRIP_ROWS];
-        EACH_SUM(v, r)
-        {
+        EACH_SUM (v, r) {
             sums[v][r] = _mm256_setzero_ps();
         }
         if (s->resume) {
-            EACH_SUM(v, r)
-            {
+            EACH_SUM (v, r) {
                 sums[v][r] = _mm256_loadu_ps(s->resume + ((first + v) * STRIP_ROWS + r) * LANES);
             }
         }
@@ -110,20 +108,17 @@ INLINE void tile(enum weight_type type, size_t n_vectors, const struct strip *s,
         }
         if (n_rest) {
             __m256 spilled[TILE_VECTORS][STRIP_ROWS];
-            EACH_SUM(v, r)
-            {
+            EACH_SUM (v, r) {
                 spilled[v][r] = sums[v][r];
             }
             add_rest(type, n_vectors, s, first, col, n_rest, spilled);
-            EACH_SUM(v, r)
-            {
+            EACH_SUM (v, r) {
                 sums[v][r] = spilled[v][r];
             }
             col = end;
         }
         if (s->suspend) {
-            EACH_SUM(v, r)
-            {
+            EACH_SUM (v, r) {
                 _mm256_storeu_ps(s->suspend + ((first + v) * STRIP_ROWS + r) * LANES, sums[v][r]);
             }
             return;
@@ -288,8 +283,5 @@ const struct weight_kernels weight_kernels_avx2[WEIGHT_TYPE_COUNT] = {
     [WEIGHT_BF16] = {decode_bf16_avx2, strip_bf16_avx2, PLAIN_STRIP},
     FP8_KERNELS(decode_fp8_avx2, strip_fp8_avx2, .strip_vectors = FP8_STRIP_VECTORS,
                 .strip_cols = FP8_BLOCK),
-    [WEIGHT_MXFP4] = {decode_integer_scalar, .band = band_mxfp4_avx2},
-    [WEIGHT_Q8_0] = {decode_integer_scalar, .band = band_q8_0_avx2},
-    [WEIGHT_Q4_0] = {decode_integer_scalar, .band = band_q4_0_avx2},
-    [WEIGHT_Q4_K] = {decode_integer_scalar, .band = band_q4_k_avx2},
+    INTEGER_KERNELS(band_avx2),
 };

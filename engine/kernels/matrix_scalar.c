@@ -125,8 +125,5 @@ const struct weight_kernels weight_kernels_scalar[WEIGHT_TYPE_COUNT] = {
     [WEIGHT_F16] = {decode_f16_scalar, .encode = encode_f16_scalar, .mix = mix_f16_scalar},
     [WEIGHT_BF16] = {.decode = decode_bf16_scalar},
     FP8_KERNELS(.decode = decode_fp8_scalar),
-    [WEIGHT_MXFP4] = {decode_integer_scalar, .band = band_scalar},
-    [WEIGHT_Q8_0] = {decode_integer_scalar, .band = band_scalar},
-    [WEIGHT_Q4_0] = {decode_integer_scalar, .band = band_scalar},
-    [WEIGHT_Q4_K] = {decode_integer_scalar, .band = band_scalar},
+    INTEGER_KERNELS(band_scalar),
 };

@@ -248,14 +248,14 @@ static void quantize_q4_k(struct group *group, size_t n_blocks, void *out)
     weigh(group);
     search(group, &grid, true);
 
-    const float units[2] = {store_f16(block->scale, largest_of(grid.scale) / FACTOR_MAX),
-                            store_f16(block->min, largest_of(grid.min) / FACTOR_MAX)};
+    const float units[2] = {store_f16(block->head.scale, largest_of(grid.scale) / FACTOR_MAX),
+                            store_f16(block->head.min, largest_of(grid.min) / FACTOR_MAX)};
     uint8_t factors[2][SUPER_BLOCKS];
     choose_factors(group, &grid, units, factors);
     for (size_t b = 0; b < 4; b++) {
-        block->factors[b] = (uint8_t)(factors[0][b] | factors[0][b + 4] >> 4 << 6);
-        block->factors[b + 4] = (uint8_t)(factors[1][b] | factors[1][b + 4] >> 4 << 6);
-        block->factors[b + 8] = (uint8_t)((factors[0][b + 4] & 15) | factors[1][b + 4] << 4);
+        block->head.factors[b] = (uint8_t)(factors[0][b] | factors[0][b + 4] >> 4 << 6);
+        block->head.factors[b + 4] = (uint8_t)(factors[1][b] | factors[1][b + 4] >> 4 << 6);
+        block->head.factors[b + 8] = (uint8_t)((factors[0][b + 4] & 15) | factors[1][b + 4] << 4);
     }
     int32_t codes[BLOCK_COLS][SUPER_BLOCKS];
     round_to_grid(group, &grid, codes);

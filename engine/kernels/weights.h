@@ -21,6 +21,22 @@ enum weight_type {
     WEIGHT_Q8_0,
     WEIGHT_Q4_0,
     WEIGHT_Q4_K,
+    WEIGHT_GGUF_MXFP4,
+    WEIGHT_Q5_0,
+    WEIGHT_Q5_1,
+    WEIGHT_IQ4_NL,
+    WEIGHT_Q2_K,
+    WEIGHT_Q3_K,
+    WEIGHT_Q5_K,
+    WEIGHT_Q6_K,
+    WEIGHT_IQ4_XS,
+    WEIGHT_IQ3_S,
+    WEIGHT_IQ3_XXS,
+    WEIGHT_IQ2_S,
+    WEIGHT_IQ2_XS,
+    WEIGHT_IQ2_XXS,
+    WEIGHT_IQ1_M,
+    WEIGHT_IQ1_S,
     WEIGHT_TYPE_COUNT,
 };
 
@@ -41,7 +57,7 @@ struct plane_format {
 /* The form in which a kernel takes its input vectors. These numbers are sent: append only. */
 enum input_form {
     INPUT_F32,
-    INPUT_INT8,             /* blocks of 32 values in 40 bytes */
+    INPUT_INT8,             /* blocks of 32 values in 44 bytes */
     INPUT_INT8_EVENS_FIRST, /* the same, with a block's even columns before its odd ones */
     INPUT_FORM_COUNT,
 };
@@ -58,6 +74,7 @@ struct weight_format {
     struct plane_format planes[PLANE_COUNT];
     enum input_form input; /* by default; --precise always means INPUT_F32 */
     enum scale_type scale; /* of PLANE_SCALES */
+    int gguf_id;           /* or -1 */
 };
 
 const struct weight_format *weight_format(enum weight_type type);

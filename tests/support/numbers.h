@@ -108,6 +108,41 @@ static inline void random_scale(enum scale_type type, float most, uint8_t *at)
 }
 
 /* Random bytes, under scales that keep the weights below 1/4 in size. */
+static inline void random_gguf_scales(enum weight_type type, uint8_t *block)
+{
+    /* Where a block's f16s are, and sizes for them that keep the weights below 1/4. */
+    static const struct {
+        size_t at;
+        float scale, min;
+    } types[WEIGHT_TYPE_COUNT] = {
+        [WEIGHT_Q8_0] = {0, 0x1p-9F},
+        [WEIGHT_Q4_0] = {0, 0x1p-5F},
+        [WEIGHT_Q5_0] = {0, 0x1p-6F},
+        [WEIGHT_Q5_1] = {0, 0x1p-8F, 0x1p-4F},
+        [WEIGHT_IQ4_NL] = {0, 0x1p-9F},
+        [WEIGHT_Q2_K] = {80, 0x1p-9F, 0x1p-8F},
+        [WEIGHT_Q3_K] = {108, 0x1p-9F},
+        [WEIGHT_Q4_K] = {0, 0x1p-13F, 0x1p-10F},
+        [WEIGHT_Q5_K] = {0, 0x1p-14F, 0x1p-10F},
+        [WEIGHT_Q6_K] = {208, 0x1p-14F},
+        [WEIGHT_IQ4_XS] = {0, 0x1p-14F},
+        [WEIGHT_IQ3_S] = {0, 0x1p-11F},
+        [WEIGHT_IQ3_XXS] = {0, 0x1p-11F},
+        [WEIGHT_IQ2_S] = {0, 0x1p-10F},
+        [WEIGHT_IQ2_XS] = {0, 0x1p-10F},
+        [WEIGHT_IQ2_XXS] = {0, 0x1p-10F},
+        [WEIGHT_IQ1_S] = {0, 0x1p-7F},
+    };
+    if (type == WEIGHT_GGUF_MXFP4)
+        random_scale(SCALE_E8M0, 0x1p-5F, block);
+    else if (type == WEIGHT_IQ1_M) /* The top of the last byte is the top of its scale. */
+        block[55] = (uint8_t)((block[55] & 0x8f) | 0x10);
+    else
+        random_scale(SCALE_NONE, types[type].scale, block + types[type].at);
+    if (types[type].min != 0)
+        random_scale(SCALE_NONE, types[type].min, block + types[type].at + 2);
+}
+
 static inline void random_blocks(const struct matrix *matrix, uint8_t *codes, uint8_t *scales)
 {
     const struct weight_format *format = weight_format(matrix->type);
@@ -117,16 +152,8 @@ static inline void random_blocks(const struct matrix *matrix, uint8_t *codes, ui
         codes[i] = (uint8_t)lrand48();
     for (size_t i = 0; i < n_scales; i += format->planes[PLANE_SCALES].block_bytes)
         random_scale(format->scale, matrix->type == WEIGHT_MXFP4 ? 0x1p-5F : 0x1p-11F, scales + i);
-    for (size_t i = 0; !n_scales && i < n_codes; i += format->planes[PLANE_CODES].block_bytes) {
-        bool k = matrix->type == WEIGHT_Q4_K;
-        random_scale(SCALE_NONE,
-                     k                             ? 0x1p-13F
-                     : matrix->type == WEIGHT_Q8_0 ? 0x1p-9F
-                                                   : 0x1p-5F,
-                     codes + i);
-        if (k)
-            random_scale(SCALE_NONE, 0x1p-10F, codes + i + 2);
-    }
+    for (size_t i = 0; !n_scales && i < n_codes; i += format->planes[PLANE_CODES].block_bytes)
+        random_gguf_scales(matrix->type, codes + i);
 }
 
 /* The values of types above bf16 are the scalar kernel's, which a suite of their own checks. */

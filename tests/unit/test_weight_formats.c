@@ -91,9 +91,10 @@ static void test_each_layout_is_recognised_and_decodes_exactly(void **state)
     }
 }
 
+/* The types that --trunk makes. tests/reference/test_block_types.py covers all of GGUF's. */
 static void test_gguf_blocks_decode_exactly(void **state)
 {
-    for (int type = WEIGHT_Q8_0; type < WEIGHT_TYPE_COUNT; type++) {
+    for (int type = WEIGHT_Q8_0; type <= WEIGHT_Q4_K; type++) {
         const char *name = weight_format(type)->name;
         check_values(*state, name, &(struct stored_matrix){type, {tensor_of(name, "blocks")}}, 2,
                      256);
