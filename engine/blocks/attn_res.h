@@ -6,7 +6,8 @@
 
 #define ATTN_RES_MAX_SOURCES 1025
 
-/* A source scores the dot product of its RMS norm with the query. Both are [hidden]. */
+/* A source scores the dot product of its RMS norm with the query. Both are [hidden], and the norm
+ * is NULL if the query includes it. */
 struct attn_res {
     const float *norm, *query;
 };

@@ -15,7 +15,8 @@ void engram_inject(const struct compute *compute, const struct hyper_shape *shap
     for (size_t at = 0; at < shape->n_streams * hidden; at += hidden) {
         float *stream = streams + at, *key = recalled + at;
         vector_rms_norm(compute, scratch, stream, weights->q_weight + at, eps, hidden);
-        vector_rms_norm(compute, key, key, weights->k_weight + at, eps, hidden);
+        vector_rms_norm(compute, key, key, weights->k_weight ? weights->k_weight + at : NULL, eps,
+                        hidden);
         float agreement = vector_dot(compute, scratch, key, hidden) / sqrtf((float)hidden);
         float gate = copysignf(sqrtf(fmaxf(fabsf(agreement), MIN_AGREEMENT)), agreement);
         vector_sigmoid(compute, &gate, &gate, 1);

@@ -6,7 +6,7 @@
 
 struct engram_weights {
     struct matrix wkv;                /* from a position's table rows to its keys and value */
-    const float *q_weight, *k_weight; /* [n_streams][hidden] */
+    const float *q_weight, *k_weight; /* [n_streams][hidden]; or their product, and NULL */
 };
 
 /* For one row. `recalled` is [n_streams + 1][hidden], the keys and then the value; the keys are

@@ -18,7 +18,7 @@
 struct attention {
     const struct compute *compute;
     const struct latent_shape *shape;
-    const struct matrix *kv_up;
+    const struct latent_up *up;
     const struct latent_batch *batch;
     size_t width;             /* of a row of the cache, padded with zeros to whole registers */
     size_t padded_rank;       /* what lies past the rank is computed and then ignored */
@@ -65,21 +65,46 @@ static float *vector_of(const struct attention *job, size_t row, size_t head)
     return job->vectors + (row * job->shape->n_heads + head) * job->width;
 }
 
-/* A head's query becomes the transposed key projection times its first part, then its second. */
-static void absorb_task(void *context, size_t head, size_t thread)
+static const float *query_of(const struct attention *job, size_t row, size_t head)
 {
-    const struct attention *job = context;
+    const struct latent_shape *shape = job->shape;
+    return job->batch->q +
+           ((job->first_row + row) * shape->n_heads + head) * (shape->nope_dim + shape->rope_dim);
+}
+
+static void absorb_by_rows(const struct attention *job, size_t head, size_t thread)
+{
+    const struct latent_shape *shape = job->shape;
+    const void *queries[BAND_ROWS];
+    for (size_t row = 0; row < job->n_rows; row++)
+        queries[row] = query_of(job, row, head);
+    const struct multiplication keys = {
+        .weights = &job->up->keys,
+        .row = head * shape->rank,
+        .n_rows = shape->rank,
+        .segment = shape->nope_dim,
+        .form = INPUT_F32,
+        .inputs = queries,
+        .n_vectors = job->n_rows,
+        .out = vector_of(job, 0, head),
+        .vector_stride = shape->n_heads * job->width,
+    };
+    multiply(job->compute->isa, &keys, &job->compute->scratch[thread]);
+}
+
+static void absorb_by_columns(const struct attention *job, size_t head, size_t thread)
+{
     const struct latent_shape *shape = job->shape;
     const struct isa *isa = job->compute->isa;
     size_t q_dim = shape->nope_dim + shape->rope_dim, q_stride = shape->n_heads * q_dim;
     size_t key_row = head * (shape->nope_dim + shape->value_dim), rank = shape->rank;
-    const float *q = job->batch->q + job->first_row * q_stride + head * q_dim;
+    const float *q = query_of(job, 0, head);
     float *panel = job->scratch + thread * job->scratch_floats;
     for (size_t first = 0; first < shape->nope_dim; first += PANEL_ROWS) {
         size_t count = min_size(PANEL_ROWS, shape->nope_dim - first);
         for (size_t i = 0; i < count; i++) {
             float *row = panel + i * job->padded_rank;
-            compute_decode_row(job->compute, job->kv_up, key_row + first + i, row);
+            compute_decode_row(job->compute, &job->up->kv, key_row + first + i, row);
             memset(row + rank, 0, (job->padded_rank - rank) * sizeof *row);
         }
         isa->weights[WEIGHT_F32].mix(&(struct mix){
@@ -95,10 +120,21 @@ static void absorb_task(void *context, size_t head, size_t thread)
             .add = first > 0,
         });
     }
+}
+
+/* A head's query becomes the transposed key projection times its first part, then its second. */
+static void absorb_task(void *context, size_t head, size_t thread)
+{
+    const struct attention *job = context;
+    const struct latent_shape *shape = job->shape;
+    const struct isa *isa = job->compute->isa;
+    size_t rank = shape->rank;
+    (job->up->keys.rows ? absorb_by_rows : absorb_by_columns)(job, head, thread);
     for (size_t row = 0; row < job->n_rows; row++) {
         float *query = vector_of(job, row, head);
         size_t used = rank + shape->rope_dim;
-        memcpy(query + rank, q + row * q_stride + shape->nope_dim, shape->rope_dim * sizeof *q);
+        memcpy(query + rank, query_of(job, row, head) + shape->nope_dim,
+               shape->rope_dim * sizeof *query);
         memset(query + used, 0, (job->width - used) * sizeof *query);
         isa->vectors->scale(query, query, shape->scale, NULL, used);
     }
@@ -193,9 +229,10 @@ static void project_task(void *context, size_t head, size_t thread)
     const void *results[BAND_ROWS];
     for (size_t row = 0; row < job->n_rows; row++)
         results[row] = vector_of(job, row, head);
+    size_t key_rows = job->up->keys.rows ? 0 : shape->nope_dim;
     const struct multiplication values = {
-        .weights = job->kv_up,
-        .row = head * (shape->nope_dim + shape->value_dim) + shape->nope_dim,
+        .weights = &job->up->kv,
+        .row = head * (key_rows + shape->value_dim) + key_rows,
         .n_rows = shape->value_dim,
         .segment = shape->rank,
         .form = INPUT_F32,
@@ -208,13 +245,13 @@ static void project_task(void *context, size_t head, size_t thread)
 }
 
 bool latent_attention_forward(struct compute *compute, const struct latent_shape *shape,
-                              const struct matrix *kv_up, const struct latent_batch *batch,
+                              const struct latent_up *up, const struct latent_batch *batch,
                               struct error *err)
 {
     struct attention job = {
         .compute = compute,
         .shape = shape,
-        .kv_up = kv_up,
+        .up = up,
         .batch = batch,
         .width = cache_width(shape),
         .padded_rank = round_up(shape->rank, LANES),

@@ -35,8 +35,14 @@ struct latent_batch {
     float *out;           /* [n_rows][n_heads][value_dim] */
 };
 
-/* Stores each row's latent, then attends. `kv_up` is [n_heads][nope_dim + value_dim][rank], of any
- * type, and always meets f32 inputs. Fails only if scratch cannot grow. */
+/* The projection from a latent vector to each head's key and value. It may be of any type, and
+ * always meets f32 inputs. */
+struct latent_up {
+    struct matrix kv;   /* [n_heads][nope_dim + value_dim][rank], or the values alone */
+    struct matrix keys; /* if it has rows, transposed as in GGUF: [n_heads][rank][nope_dim] */
+};
+
+/* Stores each row's latent, then attends. Fails only if scratch cannot grow. */
 bool latent_attention_forward(struct compute *compute, const struct latent_shape *shape,
-                              const struct matrix *kv_up, const struct latent_batch *batch,
+                              const struct latent_up *up, const struct latent_batch *batch,
                               struct error *err);

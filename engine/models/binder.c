@@ -79,13 +79,14 @@ static bool find_matrix(struct binder *binder, const char *name, size_t count, s
     return !binder->failed;
 }
 
-static void add_entry(struct binder *binder, struct trunk_entry entry, size_t rows, size_t cols,
-                      const char *name)
+/* The entry is one matrix, stored as a stack of `count` with `rows` each. */
+static void add_stack(struct binder *binder, struct trunk_entry entry, size_t count, size_t rows,
+                      size_t cols, const char *name)
 {
     struct stored_matrix stored;
-    if (!find_matrix(binder, name, 1, rows, cols, &stored))
+    if (!find_matrix(binder, name, count, rows, cols, &stored))
         return;
-    entry.shape = matrix_view(stored.type, rows, cols, NULL, NULL);
+    entry.shape = matrix_view(stored.type, count * rows, cols, NULL, NULL);
     for (int plane = 0; plane < PLANE_COUNT; plane++)
         entry.tensors[plane] = stored.tensors[plane];
     if (entry.matrix)
@@ -93,6 +94,12 @@ static void add_entry(struct binder *binder, struct trunk_entry entry, size_t ro
     if (entry.role == TRUNK_MATRIX)
         binder->model->max_cols = max_size(binder->model->max_cols, cols);
     buffer_append(&binder->model->entry_table, &entry, sizeof entry);
+}
+
+static void add_entry(struct binder *binder, struct trunk_entry entry, size_t rows, size_t cols,
+                      const char *name)
+{
+    add_stack(binder, entry, 1, rows, cols, name);
 }
 
 void bind_matrix(struct binder *binder, struct matrix *matrix, size_t rows, size_t cols,
@@ -121,6 +128,24 @@ void bind_sensitive_matrix(struct binder *binder, struct matrix *matrix, size_t 
     FORMAT_INTO(name.text, format);
     add_entry(binder, (struct trunk_entry){TRUNK_MATRIX, .sensitive = true, .matrix = matrix}, rows,
               cols, name.text);
+}
+
+void bind_latent_up(struct binder *binder, struct latent_up *up, const struct latent_shape *shape,
+                    const char *prefix_format, ...)
+{
+    struct name prefix;
+    FORMAT_INTO(prefix.text, prefix_format);
+    struct trunk_entry entry = {TRUNK_MATRIX, .sensitive = true, .matrix = &up->kv};
+    if (!binder->gguf) {
+        add_entry(binder, entry, shape->n_heads * (shape->nope_dim + shape->value_dim), shape->rank,
+                  name_of("%skv_b_proj.weight", prefix.text).text);
+        return;
+    }
+    add_stack(binder, entry, shape->n_heads, shape->value_dim, shape->rank,
+              name_of("%sattn_v_b.weight", prefix.text).text);
+    entry.matrix = &up->keys;
+    add_stack(binder, entry, shape->n_heads, shape->rank, shape->nope_dim,
+              name_of("%sattn_k_b.weight", prefix.text).text);
 }
 
 void bind_lookup(struct binder *binder, struct matrix *matrix, size_t rows, size_t cols,

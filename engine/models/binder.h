@@ -3,6 +3,7 @@
  * harmless values, so that a description reads straight through. */
 #pragma once
 
+#include "engine/blocks/latent_attention.h"
 #include "engine/blocks/rope.h"
 #include "engine/models/model.h"
 
@@ -74,6 +75,10 @@ void bind_projection(struct binder *binder, struct matrix *matrix, size_t rows, 
 /* The same for a router or another matrix that --trunk must leave as it is. */
 void bind_sensitive_matrix(struct binder *binder, struct matrix *matrix, size_t rows, size_t cols,
                            const char *format, ...) PRINTF_LIKE(5, 6);
+/* Latent attention's kv_b_proj after a prefix, or the attn_k_b and attn_v_b that GGUF makes of it.
+ */
+void bind_latent_up(struct binder *binder, struct latent_up *up, const struct latent_shape *shape,
+                    const char *prefix_format, ...) PRINTF_LIKE(4, 5);
 void bind_lookup(struct binder *binder, struct matrix *matrix, size_t rows, size_t cols,
                  const char *format, ...) PRINTF_LIKE(5, 6);
 void bind_vector(struct binder *binder, const float **vector, size_t count, const char *format, ...)

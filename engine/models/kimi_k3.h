@@ -19,12 +19,14 @@ struct kimi_kda {
         size_t history; /* a state region */
     } q, k, v;
     struct matrix f_a, f_b, b;
-    const float *dt_bias, *a_log, *o_norm;
-    size_t state; /* a state region */
+    const float *dt_bias, *o_norm;
+    const float *a_log, *ssm_a; /* one of them; GGUF's is -exp(a_log) */
+    size_t state;               /* a state region */
 };
 
 struct kimi_mla {
-    struct matrix q_a, q_b, kv_a, kv_b;
+    struct matrix q_a, q_b, kv_a;
+    struct latent_up kv_b;
     const float *q_a_norm, *kv_a_norm;
     size_t cache; /* a state region */
 };

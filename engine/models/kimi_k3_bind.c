@@ -136,8 +136,10 @@ static void bind_f32_vector(struct binder *binder, const float **vector, size_t 
 static void bind_input(struct binder *binder, const struct kimi *kimi, struct kimi_input *input,
                        const char *prefix, const char *mix, const char *norm)
 {
-    bind_vector(binder, &input->mix.norm, kimi->hidden, "%s%s_res_norm.weight", prefix, mix);
-    bind_vector(binder, &input->mix.query, kimi->hidden, "%s%s_res_proj.weight", prefix, mix);
+    if (!binder->gguf) /* It has the product of the two. */
+        bind_vector(binder, &input->mix.norm, kimi->hidden, "%s%s_res_norm.weight", prefix, mix);
+    bind_vector(binder, &input->mix.query, kimi->hidden, "%s%s_res_%s.weight", prefix, mix,
+                binder->gguf ? "score" : "proj");
     bind_vector(binder, &input->norm, kimi->hidden, "%s%s.weight", prefix, norm);
 }
 
@@ -177,7 +179,10 @@ static void bind_kda(struct binder *binder, const struct kimi *kimi, size_t id)
     bind_sensitive_matrix(binder, &kda->f_b, n_heads * dim, dim, ATTENTION "f_b_proj.weight", id);
     bind_sensitive_matrix(binder, &kda->b, n_heads, hidden, ATTENTION "b_proj.weight", id);
     bind_f32_vector(binder, &kda->dt_bias, n_heads * dim, id, "self_attn.dt_bias");
-    bind_a_log(binder, kimi, id);
+    if (binder->gguf)
+        bind_vector(binder, &kda->ssm_a, n_heads, ATTENTION "ssm_a", id);
+    else
+        bind_a_log(binder, kimi, id);
     bind_f32_vector(binder, &kda->o_norm, dim, id, "self_attn.o_norm.weight");
     kda->state = bind_state(binder, delta_state_bytes(&kimi->kda), 0);
 }
@@ -193,8 +198,7 @@ static void bind_mla(struct binder *binder, const struct kimi *kimi, size_t id)
     /* These are small, and every head's keys and values pass through them. */
     bind_sensitive_matrix(binder, &mla->kv_a, shape->rank + shape->rope_dim, kimi->hidden,
                           ATTENTION "kv_a_proj_with_mqa.weight", id);
-    bind_sensitive_matrix(binder, &mla->kv_b, shape->n_heads * (shape->nope_dim + shape->value_dim),
-                          shape->rank, ATTENTION "kv_b_proj.weight", id);
+    bind_latent_up(binder, &mla->kv_b, shape, ATTENTION, id);
     bind_vector(binder, &mla->kv_a_norm, shape->rank, ATTENTION "kv_a_layernorm.weight", id);
     mla->cache = bind_state(binder, latent_position_bytes(shape), 1);
 }

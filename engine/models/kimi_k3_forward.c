@@ -128,7 +128,10 @@ static void kda_gates_row(struct step *step, size_t row, const void *context)
     size_t n_heads = kimi->kda.n_heads, dim = kimi->kda.key_dim, width = n_heads * dim;
     float *z = scratch->log_decay + row * width, *beta = scratch->beta + row * n_heads;
     float rates[KIMI_MAX_HEADS];
-    vector_exp(step->compute, rates, kda->a_log, n_heads);
+    if (kda->ssm_a)
+        vector_scale(step->compute, rates, kda->ssm_a, -1, n_heads);
+    else
+        vector_exp(step->compute, rates, kda->a_log, n_heads);
     vector_add_scaled(step->compute, z, kda->dt_bias, 1, width);
     for (size_t head = 0; head < n_heads; head++)
         vector_scale(step->compute, z + head * dim, z + head * dim, rates[head], dim);

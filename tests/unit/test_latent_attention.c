@@ -47,7 +47,8 @@ static void run_chunks(struct compute *compute, const struct example *e, size_t 
                                      e->q + first * Q_WIDTH, (const float *)(e->latents + first)};
         batch.out = out + first * OUT_WIDTH;
         struct error err;
-        assert_true(latent_attention_forward(compute, &e->shape, &e->kv_up.matrix, &batch, &err));
+        const struct latent_up up = {.kv = e->kv_up.matrix};
+        assert_true(latent_attention_forward(compute, &e->shape, &up, &batch, &err));
     }
     fenced_free(cache, cache_bytes);
 }

@@ -5,7 +5,8 @@
 #include <stdio.h>
 
 static const struct gguf_architecture *const architectures[] = {
-    &gguf_granitemoe, &gguf_hy_v3, &gguf_olmoe, &gguf_qwen3moe, &gguf_qwen35moe,
+    &gguf_deepseek41, &gguf_granitemoe, &gguf_hy_v3,    &gguf_kimi_k3,
+    &gguf_olmoe,      &gguf_qwen35moe,  &gguf_qwen3moe,
 };
 
 static const struct gguf_rename shared_keys[] = {
@@ -56,6 +57,13 @@ const struct tensor *gguf_tensor(const struct gguf_model *model, const char *nam
         if (strcmp(model->tensors[i].name, name) == 0)
             return &model->tensors[i];
     return NULL;
+}
+
+const char *gguf_scoring(const struct gguf_model *model)
+{
+    static const char *const names[] = {"", "softmax", "sigmoid", "", "sqrtsoftplus"};
+    uint64_t id = (uint64_t)gguf_int(gguf_key(model, "expert_gating_func"), 0, 0);
+    return id < COUNT_OF(names) ? names[id] : "";
 }
 
 bool gguf_find_architecture(struct gguf_model *model, struct error *err)

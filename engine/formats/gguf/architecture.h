@@ -46,11 +46,16 @@ struct gguf_architecture {
     /* What follows the layer's prefix in the one that the family gives to bind_bank, often "". */
     const char *bank_prefix;
 
+    /* Optional: appends to the checkpoint's table those that are parts of a stored tensor. */
+    bool (*list_more)(const struct gguf_model *model, struct checkpoint *checkpoint,
+                      struct error *err);
+
     bool ignores_template; /* the file's is not the vendor's, and Shimmer has that built in */
 };
 
 extern const struct gguf_architecture gguf_granitemoe, gguf_olmoe, gguf_qwen3moe;
 extern const struct gguf_architecture gguf_hy_v3, gguf_qwen35moe;
+extern const struct gguf_architecture gguf_deepseek41, gguf_kimi_k3;
 
 /* The names that transformers gives to the tensors of a plain decoder (decoders.c). */
 extern const struct gguf_rename gguf_usual_tensors[], gguf_usual_layer_tensors[];
@@ -60,6 +65,8 @@ extern const struct gguf_rename gguf_usual_tensors[], gguf_usual_layer_tensors[]
 /* The value of a key that has the architecture's prefix. */
 struct gguf_value gguf_key(const struct gguf_model *model, const char *key);
 const struct tensor *gguf_tensor(const struct gguf_model *model, const char *name);
+/* The name that a config has for expert_gating_func, or "" if that is absent or unknown. */
+const char *gguf_scoring(const struct gguf_model *model);
 /* Appends a comma and a member for each of the keys that the model has. */
 void gguf_append_members(struct buffer *config, const struct gguf_model *model,
                          const struct gguf_rename *keys);

@@ -221,5 +221,6 @@ bool gguf_list(struct checkpoint *checkpoint, struct error *err)
         tensor.name = arena_copy_text(&checkpoint->names, name.text);
         buffer_append(&checkpoint->table, &tensor, sizeof tensor);
     }
-    return true;
+    return !model->architecture->list_more ||
+           model->architecture->list_more(model, checkpoint, err);
 }

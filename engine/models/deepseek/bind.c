@@ -67,6 +67,10 @@ static void bind_engram(struct walk *walk, struct deepseek_layer *layer)
                               net->engram_head_dim, "%sengram.embed.weight", walk->prefix);
     projection(walk, &layer->engram.wkv, streams_width + net->hidden,
                net->engram_columns * net->engram_head_dim, "engram.wkv.weight");
+    if (walk->binder->gguf) {
+        vector(walk, &layer->engram.q_weight, streams_width, "engram.engram_gate");
+        return;
+    }
     vector(walk, &layer->engram.q_weight, streams_width, "engram.q_weight");
     vector(walk, &layer->engram.k_weight, streams_width, "engram.k_weight");
 }
