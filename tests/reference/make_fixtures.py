@@ -169,7 +169,8 @@ def randomise(model: Any) -> None:
 def router_scores(router: Any, states: Any, bias: Any = None) -> np.ndarray:
     """What the experts are ranked by. A router that is given a bias adds it to sigmoids."""
     logits = states @ router.weight.T
-    return (logits if bias is None else 4 * (logits.sigmoid() + bias)).numpy()  # In like units.
+    # A sigmoid moves by at most a quarter of what its logit does.
+    return np.asarray(logits if bias is None else 4 * (logits.sigmoid() + bias))
 
 
 def write_reference(checkpoint: Path, target: Path) -> None:
