@@ -253,6 +253,40 @@ void compute_set_feed(struct compute *compute, struct weight_feed *feed)
     compute->feed = feed;
 }
 
+struct weight_feed *compute_feed_of(const struct compute *compute, const struct matrix *matrix)
+{
+    return compute->feed && compute->feed->has(compute->feed, matrix) ? compute->feed : NULL;
+}
+
+struct gathering {
+    struct matrix part;
+    uint8_t *out;
+    size_t row_bytes;
+};
+
+static void gather_task(void *context, size_t index, size_t thread)
+{
+    (void)thread;
+    const struct gathering *job = context;
+    size_t end = min_size((index + 1) * MIN_TASK_ROWS, job->part.rows);
+    for (size_t row = index * MIN_TASK_ROWS; row < end; row++)
+        memcpy(job->out + row * job->row_bytes, matrix_row(&job->part, row), job->row_bytes);
+}
+
+struct matrix compute_gather(struct compute *compute, const struct matrix *matrix, uint8_t *room)
+{
+    struct gathering job = {.row_bytes = plane_row_bytes(matrix->type, PLANE_CODES, matrix->cols)};
+    for (size_t row = 0; row < matrix->rows; row += job.part.rows) {
+        job.part = compute->feed->fetch(compute->feed, matrix, row);
+        job.out = room + row * job.row_bytes;
+        pool_run(compute->pool, divide_up(job.part.rows, MIN_TASK_ROWS), gather_task, &job);
+    }
+    struct matrix gathered = *matrix;
+    gathered.planes[PLANE_CODES] = room;
+    gathered.strides[PLANE_CODES] = job.row_bytes;
+    return gathered;
+}
+
 static void run_each_form(const struct pass *all)
 {
     for (int form = 0; form < INPUT_FORM_COUNT; form++) {
@@ -291,8 +325,8 @@ void compute_products(struct compute *compute, const struct product *products, s
         .precise = precise,
     };
     bool fed = false;
-    for (size_t i = 0; compute->feed && i < n_products; i++)
-        fed |= compute->feed->has(compute->feed, products[i].weights);
+    for (size_t i = 0; i < n_products; i++)
+        fed |= compute_feed_of(compute, products[i].weights) != NULL;
     if (!fed)
         run_each_form(&pass);
     for (size_t i = 0; fed && i < n_products; i++)

@@ -30,10 +30,18 @@ struct weight_feed {
     bool (*has)(const struct weight_feed *feed, const struct matrix *matrix);
     /* One or more of the rows from `row` on, valid until the next call. */
     struct matrix (*fetch)(struct weight_feed *feed, const struct matrix *matrix, size_t row);
+    /* For work that needs parts of several matrices at once, until it returns. */
+    uint8_t *room;
+    size_t room_bytes;
 };
 
 /* For compute_products. NULL for none. */
 void compute_set_feed(struct compute *compute, struct weight_feed *feed);
+
+/* The feed, if it supplies this matrix; else NULL. */
+struct weight_feed *compute_feed_of(const struct compute *compute, const struct matrix *matrix);
+/* Copies the codes of a matrix that the feed supplies to `room`, and returns a view of them. */
+struct matrix compute_gather(struct compute *compute, const struct matrix *matrix, uint8_t *room);
 
 struct product {
     const struct matrix *weights;

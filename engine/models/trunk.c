@@ -217,7 +217,7 @@ static bool load(struct trunk *trunk, const struct trunk_request *request, struc
         !load_matrices(trunk, request, err))
         return false;
     if (layout->streamed_bytes > 0) {
-        trunk->stream = trunk_stream_new(trunk->files, layout->n_slots, layout->slot_bytes, err);
+        trunk->stream = trunk_stream_new(trunk->files, layout, err);
         if (!trunk->stream)
             return false;
     }

@@ -10,6 +10,7 @@
 #define USUAL_SLOTS 16
 #define MIN_SLOTS 4
 #define MIN_PART_ROWS 16
+#define MAX_SLICE_ROWS 256
 /* A read of less takes nearly as long as one of this size. */
 #define SMALL_BYTES (256 * KIB)
 
@@ -75,7 +76,7 @@ size_t trunk_part_rows(const struct matrix *shape, size_t bytes)
 struct totals {
     uint64_t bytes, quantised_bytes;
     uint64_t padded[PLANE_COUNT];
-    size_t least_slot_bytes;
+    size_t least_slot_bytes, least_gather_bytes;
 };
 
 static size_t padded_bytes(const struct matrix *shape, int plane)
@@ -97,6 +98,9 @@ static struct totals add_up(const struct model *model, enum trunk_precision prec
             totals.padded[plane] += padded_bytes(&shape, plane);
         size_t part = min_size(trunk_part_rows(&shape, 0), shape.rows) * shape.strides[PLANE_CODES];
         totals.least_slot_bytes = max_size(totals.least_slot_bytes, drive_room(part));
+        size_t slice = min_size(MAX_SLICE_ROWS, shape.rows) * shape.strides[PLANE_CODES];
+        totals.least_gather_bytes =
+            max_size(totals.least_gather_bytes, EXPERT_MATRIX_COUNT * slice);
     }
     return totals;
 }
@@ -115,7 +119,8 @@ uint64_t trunk_least_bytes(const struct model *model, enum trunk_precision preci
 {
     struct totals totals = add_up(model, precision);
     return totals.padded[PLANE_SCALES] +
-           min_size(totals.padded[PLANE_CODES], MIN_SLOTS * totals.least_slot_bytes);
+           min_size(totals.padded[PLANE_CODES],
+                    MIN_SLOTS * totals.least_slot_bytes + totals.least_gather_bytes);
 }
 
 enum round {
@@ -137,7 +142,8 @@ struct trunk_layout trunk_lay_out(const struct model *model, enum trunk_precisio
         size_t slot = min_size(window / USUAL_SLOTS, MAX_SLOT_BYTES);
         layout.slot_bytes = max_size(round_up(slot, DRIVE_ALIGNMENT), totals.least_slot_bytes);
         layout.n_slots = max_size(window / layout.slot_bytes, MIN_SLOTS);
-        room -= min_size(room, layout.n_slots * layout.slot_bytes);
+        layout.gather_bytes = max_size(window, totals.least_gather_bytes);
+        room -= min_size(room, layout.n_slots * layout.slot_bytes + layout.gather_bytes);
     }
     for (enum round round = 0; round < ROUND_COUNT && layout.streamed_bytes > 0; round++) {
         double part = (double)room / (double)layout.streamed_bytes, credit = 0;

@@ -33,6 +33,7 @@ size_t trunk_part_rows(const struct matrix *shape, size_t bytes);
 struct trunk_layout {
     uint64_t pinned_bytes, streamed_bytes;
     size_t n_slots, slot_bytes; /* the window that streamed bytes pass through, if there are any */
+    size_t gather_bytes;        /* and the room in which a shared expert is put together */
 };
 
 /* The smallest budget that works. */
@@ -43,7 +44,7 @@ struct trunk_layout trunk_lay_out(const struct model *model, enum trunk_precisio
 
 static inline uint64_t trunk_layout_ram(const struct trunk_layout *layout)
 {
-    return layout->pinned_bytes + layout->n_slots * layout->slot_bytes;
+    return layout->pinned_bytes + layout->n_slots * layout->slot_bytes + layout->gather_bytes;
 }
 
 /* A sentence for the user on what would make a trunk fit, given the memory that it has now. */

@@ -1,7 +1,6 @@
 #include "engine/models/trunk_stream.h"
 
 #include "engine/base/memory.h"
-#include "engine/models/trunk_layout.h"
 
 #include <pthread.h>
 #include <stdlib.h>
@@ -179,9 +178,11 @@ static struct matrix fetch(struct weight_feed *feed, const struct matrix *matrix
     return rest;
 }
 
-struct trunk_stream *trunk_stream_new(const struct trunk_files *files, size_t n_slots,
-                                      size_t slot_bytes, struct error *err)
+struct trunk_stream *trunk_stream_new(const struct trunk_files *files,
+                                      const struct trunk_layout *layout, struct error *err)
 {
+    size_t n_slots = layout->n_slots, slot_bytes = layout->slot_bytes;
+    size_t size = n_slots * slot_bytes + layout->gather_bytes;
     struct trunk_stream *stream = calloc(1, sizeof *stream + n_slots * sizeof *stream->slots);
     if (stream)
         *stream = (struct trunk_stream){
@@ -189,7 +190,7 @@ struct trunk_stream *trunk_stream_new(const struct trunk_files *files, size_t n_
             .files = files,
             .n_slots = n_slots,
             .slot_bytes = slot_bytes,
-            .window = pages_new(n_slots * slot_bytes),
+            .window = pages_new(size),
             .mutex = PTHREAD_MUTEX_INITIALIZER,
             .wanted = PTHREAD_COND_INITIALIZER,
             .filled = PTHREAD_COND_INITIALIZER,
@@ -199,7 +200,11 @@ struct trunk_stream *trunk_stream_new(const struct trunk_files *files, size_t n_
         free(stream);
         return NULL;
     }
-    pages_prefer_huge(stream->window, n_slots * slot_bytes);
+    pages_prefer_huge(stream->window, size);
+    /* Touched now, so that timing the drive does not time page faults. */
+    memset(stream->window, 0, n_slots * slot_bytes);
+    stream->feed.room = stream->window + n_slots * slot_bytes;
+    stream->feed.room_bytes = layout->gather_bytes;
     for (size_t i = 0; i < n_slots; i++)
         stream->slots[i].room = stream->window + i * slot_bytes;
     return stream;
@@ -215,7 +220,7 @@ void trunk_stream_free(struct trunk_stream *stream)
     pthread_mutex_unlock(&stream->mutex);
     for (size_t i = 0; i < stream->n_readers; i++)
         pthread_join(stream->readers[i], NULL);
-    pages_free(stream->window, stream->n_slots * stream->slot_bytes);
+    pages_free(stream->window, stream->n_slots * stream->slot_bytes + stream->feed.room_bytes);
     buffer_free(&stream->piece_table);
     free(stream->by_address);
     free(stream);

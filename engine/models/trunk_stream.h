@@ -9,11 +9,12 @@
 
 #include "engine/kernels/compute.h"
 #include "engine/models/trunk_files.h"
+#include "engine/models/trunk_layout.h"
 
 struct trunk_stream;
 
-struct trunk_stream *trunk_stream_new(const struct trunk_files *files, size_t n_slots,
-                                      size_t slot_bytes, struct error *err);
+struct trunk_stream *trunk_stream_new(const struct trunk_files *files,
+                                      const struct trunk_layout *layout, struct error *err);
 void trunk_stream_free(struct trunk_stream *stream);
 
 /* Adds a mapped matrix whose codes lie at `extent`. Add them in the likeliest order of use. */

@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from safetensors.numpy import save_file
 
 from bench.synthetic import Widths, write_model
 from support.checkpoints import (
@@ -27,7 +28,7 @@ from support.limits import enforced_limit, launcher_claiming, unsanitized
 from support.programs import SHIMMER, shimmer
 from support.runs import assert_same_bits, error_in, refusal, run
 from support.stores import spread
-from support.workers import PATIENCE_S, background, using, wait_for_output, worker
+from support.workers import PATIENCE_S, background, using, wait_until, worker
 
 MB = 1_000_000
 MAKING = "quantising the trunk"
@@ -106,9 +107,9 @@ def test_nothing_is_quantised_unless_asked(small_model, shimmer_home):
 
 
 def test_routers_and_embeddings_stay_as_stored_and_the_head_keeps_8_bits(tmp_path, shimmer_home):
-    model = write_model(tmp_path / "model", Widths(512, 8, 2), 1, 64, "bf16")
+    model = write_model(tmp_path / "model", Widths(2048, 8, 2), 1, 64, "bf16")
     run(model, "--trunk", "q4", tokens=[1], n=1)
-    attention, head = 4 * 64 * 512 * 4.5 / 8, 1024 * 512 * 8.5 / 8
+    attention, head = 4 * 64 * 2048 * 4.5 / 8, 1024 * 2048 * 8.5 / 8
     assert kept_files(shimmer_home)[0].stat().st_size == 4096 + attention + head
 
 
@@ -247,16 +248,40 @@ def cached_bytes(path):
     return int(subprocess.run(command, capture_output=True, check=True).stdout)
 
 
-@pytest.mark.parametrize("limit_mb", [80, 1000])
-def test_the_page_cache_gets_neither_the_matrices_nor_the_embedding(deep_model, limit_mb):
-    (path,) = shards(deep_model)
+def uncache(path):
     with path.open("rb") as file:
         os.fsync(file.fileno())
         os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
     if cached_bytes(path) > 0:
         pytest.skip("this filesystem lives in memory")
+
+
+@pytest.mark.parametrize("limit_mb", [80, 1000])
+def test_the_page_cache_gets_neither_the_matrices_nor_the_embedding(deep_model, limit_mb):
+    (path,) = shards(deep_model)
+    uncache(path)
     run(deep_model, tokens=PROMPT, launcher=launcher_claiming(limit_mb * MB))
     assert cached_bytes(path) < 10 * MB  # The fingerprint's samples and the norms.
+
+
+def test_dense_layers_stream_too(tmp_path):
+    """They take the path of shared experts, which needs three matrices at once."""
+    model = write_model(tmp_path / "model", Widths(1024, 8, 2), 2, 2, "f32")
+    with editing_json(model / "config.json") as config:
+        config.update(mlp_only_layers=[0], intermediate_size=8192)
+    random = np.random.default_rng(1)
+    shapes = {"gate": (8192, 1024), "up": (8192, 1024), "down": (1024, 8192)}
+    dense = {
+        f"model.layers.0.mlp.{name}_proj.weight": random.random(shape, np.float32) / 30 - 1 / 60
+        for name, shape in shapes.items()
+    }
+    (model / "model.safetensors").rename(model / "model-00001-of-00002.safetensors")
+    save_file(dense, path := model / "model-00002-of-00002.safetensors")
+    uncache(path)
+    streamed = run(model, tokens=PROMPT, launcher=launcher_claiming(80 * MB))
+    assert STREAMING in streamed.stderr
+    assert cached_bytes(path) < MB
+    assert_same_bits(streamed, run(model, tokens=PROMPT))
 
 
 def test_too_little_memory_is_refused_with_the_numbers():
@@ -266,15 +291,17 @@ def test_too_little_memory_is_refused_with_the_numbers():
 
 @pytest.mark.parametrize("limit_mb", [16, 1000], ids=["streamed", "mapped"])
 def test_a_file_cut_short_under_it_ends_in_a_clear_error(tmp_path, limit_mb):
-    theirs = widen(tmp_path / "theirs", 100_000)
+    theirs = widen(tmp_path / "theirs", 200_000)
     ours = copy(theirs, tmp_path / "ours")
     with worker(theirs) as started:
         command = [*launcher_claiming(limit_mb * MB), SHIMMER, "run", ours, *using(started)]
         command += ["--tokens", 7, "-n", 5000, "--ignore-eos"]
-        with background(*command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
-            wait_for_output(process.stdout)
+        log = tmp_path / "log"
+        with log.open("w") as errors, background(*command, stderr=errors) as process:
+            wait_until(lambda: "is ready" in log.read_text(), "the model")
             os.truncate(ours / "model.safetensors", 0)
-            stderr = process.communicate(timeout=PATIENCE_S)[1].decode()
+            process.wait(PATIENCE_S)
+    stderr = log.read_text()
     assert process.returncode == 1, stderr
     assert (STREAMING in stderr) == (limit_mb == 16)
     assert f"{ours}/model.safetensors was cut short" in error_in(stderr)
