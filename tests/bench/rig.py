@@ -144,9 +144,12 @@ class Targets:
     def at_most(self, what: str, value: float, target: float) -> None:
         self._judge(what, value, f"at most {target:g}", value <= target)
 
-    def _judge(self, what: str, value: float, target: str, met: bool) -> None:
+    def holds(self, claim: str, met: bool) -> None:
         self.missed |= not met
-        print(f"{'met   ' if met else 'MISSED'}  {what}: {value:.2f} ({target})", flush=True)
+        print(f"{'met   ' if met else 'MISSED'}  {claim}", flush=True)
+
+    def _judge(self, what: str, value: float, target: str, met: bool) -> None:
+        self.holds(f"{what}: {value:.2f} ({target})", met)
 
 
 def real_model_folder() -> Path:
