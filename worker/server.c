@@ -12,11 +12,6 @@
 #define HOT_SET_PERIOD_S 60.0
 #define IDLE_MS 1000
 
-struct queued {
-    struct message *message;
-    double arrived_s;
-};
-
 struct server {
     void *socket;
     struct catalog *catalog;
@@ -25,8 +20,9 @@ struct server {
     struct job job;
     struct lookups *lookups;
     bool job_running; /* for the first of the queue */
+    double job_began_s;
     size_t n_queued;
-    struct queued queue[MAX_QUEUED];
+    struct message *queue[MAX_QUEUED];
     struct buffer payload;
     struct loader_counters reported;
     uint64_t n_turns_worked;
@@ -58,12 +54,12 @@ static void send_failure(struct server *server, const struct message *message, s
     send_reply(server, message, &reply, NULL);
 }
 
-static void send_sums(struct server *server, const struct queued *queued)
+static void send_sums(struct server *server)
 {
     const struct job *job = &server->job;
     struct loader_counters counters = loader_counters(job->loader);
     Wire__Sums sums = WIRE__SUMS__INIT;
-    sums.elapsed_us = (uint64_t)((clock_now_s() - queued->arrived_s) * 1e6);
+    sums.elapsed_us = (uint64_t)((clock_now_s() - server->job_began_s) * 1e6);
     sums.compute_us = (uint64_t)(job->compute_s * 1e6);
     sums.drive_busy_us = (uint64_t)((counters.busy_s - server->reported.busy_s) * 1e6);
     sums.bytes_read = counters.bytes_read - server->reported.bytes_read;
@@ -72,23 +68,24 @@ static void send_sums(struct server *server, const struct queued *queued)
     sums.prefetched = job->n_prefetched;
     server->reported = counters;
     Wire__Reply reply = REPLY_WITH(SUMS, sums, &sums);
-    send_reply(server, queued->message, &reply, &server->payload);
+    send_reply(server, server->queue[0], &reply, &server->payload);
 }
 
 static void dequeue(struct server *server)
 {
-    message_free(server->queue[0].message);
-    memmove(server->queue, server->queue + 1, --server->n_queued * sizeof *server->queue);
+    message_free(server->queue[0]);
+    memmove(server->queue, server->queue + 1, --server->n_queued * sizeof(struct message *));
     server->job_running = false;
 }
 
 static void begin_next_job(struct server *server)
 {
     while (!server->job_running && server->n_queued > 0) {
-        const struct message *message = server->queue[0].message;
+        const struct message *message = server->queue[0];
         const Wire__Compute *request = request_of(message)->compute;
         struct error err;
         struct shelf *shelf = catalog_find(server->catalog, request->handle, &err);
+        server->job_began_s = clock_now_s();
         server->job_running = shelf && job_begin(&server->job, shelf, request, message->payload,
                                                  message->payload_size, &err);
         prefetch_drop_hints(server->prefetch);
@@ -118,9 +115,9 @@ static bool take_turn(struct server *server)
         return true;
     pool_rest(compute_pool(server->job.compute));
     if (state == JOB_DONE && job_pack_sums(&server->job, &server->payload, &err))
-        send_sums(server, &server->queue[0]);
+        send_sums(server);
     else
-        send_failure(server, server->queue[0].message, &err);
+        send_failure(server, server->queue[0], &err);
     if (server->hot_set_due_s == 0)
         server->hot_set_due_s = clock_now_s() + HOT_SET_PERIOD_S;
     dequeue(server);
@@ -137,7 +134,7 @@ static bool on_ping(struct server *server, struct message **message, struct erro
     pong.owes_reply = clerk_owes(server->clerk, &(*message)->peer) ||
                       lookups_owe(server->lookups, &(*message)->peer);
     for (size_t i = 0; i < server->n_queued; i++)
-        pong.owes_reply |= peer_equal(&server->queue[i].message->peer, &(*message)->peer);
+        pong.owes_reply |= peer_equal(&server->queue[i]->peer, &(*message)->peer);
     pong.progress = server->n_turns_worked + clerk_progress(server->clerk) +
                     lookups_progress(server->lookups) +
                     loader_counters(server->job.loader).bytes_read;
@@ -170,7 +167,7 @@ static bool on_compute(struct server *server, struct message **message, struct e
 {
     if (server->n_queued == MAX_QUEUED)
         return error_set(err, ERROR_NO_MEMORY, "it already has %d requests waiting", MAX_QUEUED);
-    server->queue[server->n_queued++] = (struct queued){*message, clock_now_s()};
+    server->queue[server->n_queued++] = *message;
     *message = NULL;
     /* At once, so that a hint which follows is not taken for one about this job. */
     begin_next_job(server);
@@ -237,7 +234,7 @@ static void receive_requests(struct server *server)
 /* A job on the shelf starts again on the new files. */
 static void close_changed_shelf(struct server *server, uint64_t handle)
 {
-    if (server->job_running && request_of(server->queue[0].message)->compute->handle == handle)
+    if (server->job_running && request_of(server->queue[0])->compute->handle == handle)
         server->job_running = false;
     lookups_pause(server->lookups);
     catalog_close(server->catalog, handle);

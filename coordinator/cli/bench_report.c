@@ -173,7 +173,7 @@ bool bench_print_json(const struct runner *runner, const struct bench_phase *pre
     struct buffer out = {0};
     buffer_printf(&out, "{\"isa\": \"%s\", \"expert_bytes\": %" PRIu64 ", \"prefill_chunks\": %zu",
                   compute_isa(runner->compute), model_expert_bytes(runner->model),
-                  divide_up(prefill->n_tokens, runner->step->max_rows));
+                  divide_up(prefill->n_tokens, runner->steps[0]->max_rows));
     append_phase(&out, runner, "prefill", prefill);
     append_phase(&out, runner, "decode", decode);
     bool ok = buffer_check(&out, "the output", err);

@@ -11,8 +11,20 @@
 struct member {
     uint64_t handle;
     uint64_t *serves; /* for each expert of each bank, the slices that this worker is asked for */
+};
+
+/* One worker's part of a layer. */
+struct part {
+    uint64_t request_id; /* 0 unless its reply is awaited */
     size_t n_rows;
     uint32_t *rows; /* the step's rows in its request */
+};
+
+/* A layer that is with the workers. */
+struct flight {
+    struct part parts[MAX_WORKERS];
+    size_t hidden, n_awaited;
+    int64_t *sums;
 };
 
 struct dispatch {
@@ -22,12 +34,12 @@ struct dispatch {
     size_t first_expert[MODEL_MAX_BANKS + 1];
     struct member members[MAX_WORKERS];
     struct worker_stats stats[MAX_WORKERS];
+    struct flight flights[DISPATCH_LANES];
 
     /* The layer's routes by expert: those of expert e run from starts[e] to starts[e + 1]. */
     uint32_t *starts, *rows;
     float *weights;
     uint8_t *inputs, *payload;
-    int64_t *sums;
     Wire__Compute request; /* its arrays serve one worker after another */
     uint32_t *request_row; /* of each of the step's rows, or NOT_SENT */
     struct arena arena;
@@ -52,7 +64,12 @@ static bool allocate(struct dispatch *dispatch, struct error *err)
         struct member *member = &dispatch->members[i];
         member->serves =
             arena_alloc(arena, dispatch->first_expert[dispatch->n_stored], sizeof(uint64_t));
-        member->rows = arena_alloc(arena, step->max_rows, sizeof(uint32_t));
+    }
+    for (struct flight *flight = dispatch->flights; flight < dispatch->flights + DISPATCH_LANES;
+         flight++) {
+        flight->sums = arena_alloc(arena, step->max_rows, hidden * sizeof(int64_t));
+        for (size_t i = 0; i < dispatch->links->count; i++)
+            flight->parts[i].rows = arena_alloc(arena, step->max_rows, sizeof(uint32_t));
     }
     size_t row_bytes = 0;
     for (enum input_form form = 0; form < INPUT_FORM_COUNT; form++)
@@ -62,7 +79,6 @@ static bool allocate(struct dispatch *dispatch, struct error *err)
     dispatch->weights = arena_alloc(arena, n_routes, sizeof(float));
     dispatch->inputs = arena_alloc(arena, step->max_rows, row_bytes);
     dispatch->payload = arena_alloc(arena, step->max_rows, row_bytes);
-    dispatch->sums = arena_alloc(arena, step->max_rows, hidden * sizeof(int64_t));
     dispatch->request_row = arena_alloc(arena, step->max_rows, sizeof(uint32_t));
     Wire__Compute *request = &dispatch->request;
     wire__compute__init(request);
@@ -191,22 +207,22 @@ static void sort_by_expert(struct dispatch *dispatch, const struct routed *route
 }
 
 /* Fills the request and the payload with the worker's experts and only the rows that they need. */
-static void build_request(struct dispatch *dispatch, struct member *member,
+static void build_request(struct dispatch *dispatch, const struct member *member, struct part *part,
                           const struct routed *routed, size_t row_bytes)
 {
     Wire__Compute *request = &dispatch->request;
     const uint64_t *serves = member->serves + dispatch->first_expert[routed->bank];
-    member->n_rows = 0;
+    part->n_rows = 0;
     for (size_t row = 0; row < routed->n_rows; row++) {
         uint64_t any = 0;
         for (size_t k = 0; k < routed->top_k; k++)
             any |= serves[routed->routes[row * routed->top_k + k].expert];
-        dispatch->request_row[row] = any ? (uint32_t)member->n_rows : NOT_SENT;
+        dispatch->request_row[row] = any ? (uint32_t)part->n_rows : NOT_SENT;
         if (!any)
             continue;
-        memcpy(dispatch->payload + member->n_rows * row_bytes, dispatch->inputs + row * row_bytes,
+        memcpy(dispatch->payload + part->n_rows * row_bytes, dispatch->inputs + row * row_bytes,
                row_bytes);
-        member->rows[member->n_rows++] = (uint32_t)row;
+        part->rows[part->n_rows++] = (uint32_t)row;
     }
     size_t n_experts = 0, n_routes = 0;
     for (uint32_t expert = 0; expert < dispatch->step->model->banks[routed->bank].n_experts;
@@ -225,12 +241,18 @@ static void build_request(struct dispatch *dispatch, struct member *member,
     request->handle = member->handle;
     request->bank = (uint32_t)routed->bank;
     request->precise = dispatch->step->precise;
-    request->row_count = (uint32_t)member->n_rows;
+    request->row_count = (uint32_t)part->n_rows;
     request->n_experts = request->n_slices = request->n_counts = n_experts;
     request->n_rows = request->n_weights = n_routes;
 }
 
-bool dispatch_submit(struct dispatch *dispatch, const struct routed *routed, struct error *err)
+void dispatch_reset(struct dispatch *dispatch)
+{
+    links_abandon(dispatch->links);
+}
+
+bool dispatch_submit(struct dispatch *dispatch, size_t lane, const struct routed *routed,
+                     struct error *err)
 {
     const struct step *step = dispatch->step;
     const struct bank *bank = &step->model->banks[routed->bank];
@@ -241,15 +263,20 @@ bool dispatch_submit(struct dispatch *dispatch, const struct routed *routed, str
         input_encode(step->compute, form, routed->inputs + row * bank->hidden, bank->hidden,
                      dispatch->inputs + row * row_bytes);
     sort_by_expert(dispatch, routed, bank->n_experts);
-    links_abandon(dispatch->links);
+    struct flight *flight = &dispatch->flights[lane];
+    flight->hidden = bank->hidden;
+    flight->n_awaited = 0;
     for (size_t worker = 0; worker < dispatch->links->count; worker++) {
-        struct member *member = &dispatch->members[worker];
-        build_request(dispatch, member, routed, row_bytes);
+        struct part *part = &flight->parts[worker];
+        build_request(dispatch, &dispatch->members[worker], part, routed, row_bytes);
         Wire__Request request = REQUEST_WITH(COMPUTE, compute, &dispatch->request);
-        if (member->n_rows > 0 && !links_ask(dispatch->links, worker, &request, dispatch->payload,
-                                             member->n_rows * row_bytes, err))
+        if (part->n_rows > 0 && !links_ask(dispatch->links, worker, &request, dispatch->payload,
+                                           part->n_rows * row_bytes, err))
             return false;
+        part->request_id = request.id;
+        flight->n_awaited += part->n_rows > 0;
     }
+    memset(flight->sums, 0, routed->n_rows * bank->hidden * sizeof(int64_t));
     return true;
 }
 
@@ -276,13 +303,21 @@ void dispatch_hint(struct dispatch *dispatch, const struct routed *guessed, size
     }
 }
 
-static bool add_reply(struct dispatch *dispatch, size_t worker, const struct message *message,
-                      size_t hidden)
+/* The reply may belong to either lane. */
+static bool add_reply(struct dispatch *dispatch, size_t worker, const struct message *message)
 {
-    const struct member *member = &dispatch->members[worker];
+    uint64_t id = reply_of(message)->id;
+    struct flight *flight = dispatch->flights;
+    while (flight < dispatch->flights + DISPATCH_LANES && flight->parts[worker].request_id != id)
+        flight++;
+    if (id == 0 || flight == dispatch->flights + DISPATCH_LANES)
+        return false;
+    struct part *part = &flight->parts[worker];
+    size_t hidden = flight->hidden;
+    part->request_id = 0;
     const uint8_t *packed = message->payload, *end = packed + message->payload_size;
-    for (size_t i = 0; i < member->n_rows; i++)
-        if (!sums_add_packed(&packed, end, dispatch->sums + member->rows[i] * hidden, hidden))
+    for (size_t i = 0; i < part->n_rows; i++)
+        if (!sums_add_packed(&packed, end, flight->sums + part->rows[i] * hidden, hidden))
             return false;
     const Wire__Sums *sums = reply_of(message)->sums;
     struct worker_stats *stats = &dispatch->stats[worker];
@@ -293,30 +328,30 @@ static bool add_reply(struct dispatch *dispatch, size_t worker, const struct mes
     stats->elapsed_s += (double)sums->elapsed_us * 1e-6;
     stats->compute_s += (double)sums->compute_us * 1e-6;
     stats->drive_busy_s += (double)sums->drive_busy_us * 1e-6;
-    if (!links_are_awaited(dispatch->links)) {
+    if (--flight->n_awaited == 0) {
         stats->critical_compute_s += (double)sums->compute_us * 1e-6;
         stats->critical_drive_s += ((double)sums->elapsed_us - (double)sums->compute_us) * 1e-6;
     }
     return packed == end;
 }
 
-bool dispatch_collect(struct dispatch *dispatch, const struct routed *routed, struct error *err)
+bool dispatch_collect(struct dispatch *dispatch, size_t lane, const struct routed *routed,
+                      struct error *err)
 {
     const struct step *step = dispatch->step;
-    size_t hidden = step->model->banks[routed->bank].hidden;
+    const struct flight *flight = &dispatch->flights[lane];
     pool_rest(compute_pool(step->compute));
-    memset(dispatch->sums, 0, routed->n_rows * hidden * sizeof(int64_t));
-    while (links_are_awaited(dispatch->links)) {
+    while (flight->n_awaited > 0) {
         size_t worker;
         struct message *message =
             links_await(dispatch->links, WIRE__REPLY__BODY_SUMS, &worker, err);
         if (!message)
             return false;
-        bool ok = add_reply(dispatch, worker, message, hidden);
+        bool ok = add_reply(dispatch, worker, message);
         message_free(message);
         if (!ok)
             return links_refuse_reply(dispatch->links, worker, err);
     }
-    fixed_to_float(step->compute, dispatch->sums, routed->n_rows * hidden, routed->outputs);
+    fixed_to_float(step->compute, flight->sums, routed->n_rows * flight->hidden, routed->outputs);
     return true;
 }

@@ -5,6 +5,9 @@
 #include "coordinator/cluster/links.h"
 #include "engine/models/step.h"
 
+/* Layers, of different steps, that may be with the workers at once. */
+#define DISPATCH_LANES 2
+
 /* What the handshake names. */
 struct model_identity {
     const char *name;
@@ -33,9 +36,12 @@ struct worker_stats *dispatch_stats(struct dispatch *dispatch);
 uint64_t dispatch_handle(const struct dispatch *dispatch, size_t worker);
 size_t dispatch_owner(const struct dispatch *dispatch, size_t bank, size_t expert, size_t slice);
 
-bool dispatch_submit(struct dispatch *dispatch, const struct routed *routed, struct error *err);
+/* Forgets the layers that a failure left unfinished. Their late replies will be ignored. */
+void dispatch_reset(struct dispatch *dispatch);
+bool dispatch_submit(struct dispatch *dispatch, size_t lane, const struct routed *routed,
+                     struct error *err);
 /* Tells the workers the first `n_routes` of each row, so that they can start to read. */
 void dispatch_hint(struct dispatch *dispatch, const struct routed *guessed, size_t n_routes);
-/* Fills routed->outputs. After a failure here or in dispatch_submit, the next layer starts clean.
- */
-bool dispatch_collect(struct dispatch *dispatch, const struct routed *routed, struct error *err);
+/* Fills routed->outputs. */
+bool dispatch_collect(struct dispatch *dispatch, size_t lane, const struct routed *routed,
+                      struct error *err);

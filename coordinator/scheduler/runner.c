@@ -11,9 +11,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* Rows of logits made at once: enough for the head to run as a matrix product. */
-#define LOGITS_ROWS 32
-
 static size_t chunk_rows(const struct model *model, const struct runner_options *options)
 {
     size_t rows = options->chunk ? (size_t)options->chunk : DEFAULT_CHUNK;
@@ -43,10 +40,14 @@ static bool open_model(struct runner *runner, const char *folder,
     if (!runner->model)
         return false;
     size_t rows = chunk_rows(runner->model, options);
-    runner->step = step_new(runner->model, runner->compute, rows, options->precise, err);
-    if (!runner->step)
-        return false;
-    runner->logits = arena_alloc(&runner->step->arena, min_size(rows, LOGITS_ROWS),
+    bool one_chunk = options->prompt_positions > 0 && options->prompt_positions <= rows;
+    runner->n_lanes = one_chunk ? 1 : DISPATCH_LANES;
+    for (size_t lane = 0; lane < runner->n_lanes; lane++) {
+        runner->steps[lane] = step_new(runner->model, runner->compute, rows, options->precise, err);
+        if (!runner->steps[lane])
+            return false;
+    }
+    runner->logits = arena_alloc(&runner->steps[0]->arena, min_size(rows, LOGITS_ROWS),
                                  runner->model->vocab * sizeof(float));
     return runner->logits || error_no_memory(err, "the logits");
 }
@@ -78,6 +79,21 @@ static bool list_workers(const struct manifest *manifest, const struct runner_op
     return roster->count > 0 || roster_from_options(roster, NULL, 1, err);
 }
 
+static bool reach_workers(struct runner *runner, const struct model_identity *identity,
+                          struct error *err)
+{
+    runner->dispatch = dispatch_open(runner->links, identity, runner->steps[0], err);
+    if (!runner->dispatch)
+        return false;
+    for (size_t lane = 0; runner->model->n_tables > 0 && lane < runner->n_lanes; lane++) {
+        struct step *step = runner->steps[lane];
+        step->tables = table_client_open(runner->links, runner->dispatch, step, err);
+        if (!step->tables)
+            return false;
+    }
+    return true;
+}
+
 static bool start(struct runner *runner, const char *folder, const char *name,
                   const struct runner_options *options, struct error *err)
 {
@@ -93,7 +109,7 @@ static bool start(struct runner *runner, const char *folder, const char *name,
     const struct budget_request request = {
         .available_bytes = memory_available(),
         /* The requests and sums for the workers are no larger than the step's own buffers. */
-        .scratch_bytes = 2 * runner->step->arena.total_bytes,
+        .scratch_bytes = 2 * runner->n_lanes * runner->steps[0]->arena.total_bytes,
         .precision = trunk.precision,
         .context = (size_t)options->context,
         .prompt_positions = options->prompt_positions,
@@ -117,15 +133,12 @@ static bool start(struct runner *runner, const char *folder, const char *name,
     if (!crew_open(&runner->crew, &roster, &local, err))
         return false;
     runner->links = runner->crew.links;
-    runner->dispatch = dispatch_open(runner->links, &identity, runner->step, err);
-    if (runner->dispatch && runner->model->n_tables > 0) {
-        runner->step->tables =
-            table_client_open(runner->links, runner->dispatch, runner->step, err);
-        if (!runner->step->tables)
-            return false;
-    }
-    if (runner->dispatch)
-        runner->trunk = trunk_load(runner->model, runner->compute, &trunk, err);
+    if (!reach_workers(runner, &identity, err))
+        return false;
+    runner->trunk = trunk_load(runner->model, runner->compute, &trunk, err);
+    /* A streamed matrix passes once, and would be gone again when the second chunk came for it. */
+    if (runner->trunk && trunk_is_streamed(runner->trunk))
+        runner->n_lanes = 1;
     const struct family *family = runner->model->family;
     if (!runner->trunk || (family->load && !family->load(runner->model, err)))
         return false;
@@ -155,155 +168,16 @@ void runner_close(struct runner *runner)
 {
     if (!runner)
         return;
-    if (runner->step)
-        table_client_close(runner->step->tables);
+    for (size_t lane = 0; lane < DISPATCH_LANES && runner->steps[lane]; lane++) {
+        table_client_close(runner->steps[lane]->tables);
+        step_free(runner->steps[lane]);
+    }
     dispatch_close(runner->dispatch);
     crew_close(&runner->crew);
-    step_free(runner->step);
     trunk_free(runner->trunk);
     model_close(runner->model);
     source_close(runner->source);
     compute_free(runner->compute);
     free(runner->manifest);
     free(runner);
-}
-
-static void hint_next_layer(struct runner *runner, size_t layer)
-{
-    struct step *step = runner->step;
-    const struct family *family = runner->model->family;
-    if (!family->guess_routes || layer + 1 == runner->model->n_layers ||
-        !hints_choose(&runner->hints, step->n_rows, clock_now_s()))
-        return;
-    step->guessed.bank = NO_BANK;
-    family->guess_routes(step, layer);
-    if (step->guessed.bank != NO_BANK)
-        dispatch_hint(runner->dispatch, &step->guessed, HINT_ROUTES);
-}
-
-static uint64_t count_misses(const struct runner *runner)
-{
-    uint64_t count = 0;
-    for (size_t i = 0; i < runner->links->count; i++)
-        count += dispatch_stats(runner->dispatch)[i].cache_misses;
-    return count;
-}
-
-static bool run_experts(struct runner *runner, size_t layer, struct error *err)
-{
-    struct step *step = runner->step;
-    double started = clock_now_s();
-    uint64_t n_misses = count_misses(runner);
-    if (!dispatch_submit(runner->dispatch, &step->routed, err))
-        return false;
-    hint_next_layer(runner, layer);
-    const struct family *family = runner->model->family;
-    double paused = clock_now_s();
-    if (family->beside_experts && !family->beside_experts(step, layer, err))
-        return false;
-    started += clock_now_s() - paused;
-    if (!dispatch_collect(runner->dispatch, &step->routed, err))
-        return false;
-    double ended = clock_now_s();
-    hints_layer_done(&runner->hints, count_misses(runner) > n_misses, ended);
-    runner->experts_s += ended - started;
-    return true;
-}
-
-static bool run_step(struct runner *runner, struct error *err)
-{
-    struct step *step = runner->step;
-    const struct family *family = runner->model->family;
-    hints_begin_step(&runner->hints);
-    if (!family->embed(step, err))
-        return false;
-    for (size_t layer = 0; layer < runner->model->n_layers; layer++) {
-        step->routed.bank = NO_BANK;
-        if (!family->before_experts(step, layer, err) ||
-            (step->routed.bank != NO_BANK && !run_experts(runner, layer, err)) ||
-            !family->after_experts(step, layer, err))
-            return false;
-    }
-    return trunk_check(runner->trunk, err);
-}
-
-static bool all_finite(const float *values, size_t count)
-{
-    bool finite = true;
-    for (size_t i = 0; i < count; i++)
-        finite &= isfinite(values[i]) != 0;
-    return finite;
-}
-
-/* Makes the logits of the step's rows from `first` on, and returns the last row's. */
-static const float *emit_logits(struct runner *runner, size_t first, const struct logits_sink *sink,
-                                struct error *err)
-{
-    struct step *step = runner->step;
-    size_t vocab = runner->model->vocab, n_rows = 0;
-    for (; first < step->n_rows; first += n_rows) {
-        n_rows = min_size(step->n_rows - first, LOGITS_ROWS);
-        runner->model->family->logits(step, first, n_rows, runner->logits);
-        if (!trunk_check(runner->trunk, err))
-            return NULL;
-        if (!all_finite(runner->logits, n_rows * vocab)) {
-            error_set(err, ERROR_INVALID,
-                      "the logits are not finite; the weights or the config in %s may be damaged",
-                      runner->source->location);
-            return NULL;
-        }
-        for (size_t i = 0; sink && i < n_rows; i++)
-            if (!sink->take(sink->context, step->rows[first + i].position,
-                            runner->logits + i * vocab, err))
-                return NULL;
-    }
-    return runner->logits + (n_rows - 1) * vocab;
-}
-
-bool runner_check_tokens(const struct runner *runner, const struct sequence *sequence,
-                         const int32_t *ids, size_t count, struct error *err)
-{
-    if (count == 0)
-        return error_set(err, ERROR_INVALID, "the prompt is empty");
-    if (count > sequence->capacity - sequence->tokens.count)
-        return error_set(err, ERROR_INVALID,
-                         "the prompt has %zu tokens, but the context holds %zu; shorten it or "
-                         "raise --ctx",
-                         sequence->tokens.count + count, sequence->capacity);
-    for (size_t i = 0; i < count; i++)
-        if (ids[i] < 0 || (size_t)ids[i] >= runner->model->vocab)
-            return error_set(err, ERROR_INVALID,
-                             "token %d is outside the model's vocabulary of %zu", ids[i],
-                             runner->model->vocab);
-    return true;
-}
-
-const float *runner_feed(struct runner *runner, struct sequence *sequence, const int32_t *ids,
-                         size_t count, const struct logits_sink *sink, struct error *err)
-{
-    if (!runner_check_tokens(runner, sequence, ids, count, err))
-        return NULL;
-    struct step *step = runner->step;
-    struct tokens *known = &sequence->tokens;
-    size_t first_wanted = sink ? known->count : known->count + count - 1;
-    const float *logits = NULL;
-    for (size_t done = 0; done < count; done += step->n_rows) {
-        step->n_rows = min_size(count - done, step->max_rows);
-        for (size_t row = 0; row < step->n_rows; row++) {
-            known->ids[known->count + row] = ids[done + row];
-            step->rows[row] =
-                (struct step_row){sequence, known->count + row, ids[done + row], first_wanted};
-        }
-        if (!run_step(runner, err)) {
-            sequence_recover(sequence);
-            return NULL;
-        }
-        known->count += step->n_rows;
-        if (sink || done + step->n_rows == count) {
-            logits = emit_logits(runner, sink ? 0 : step->n_rows - 1, sink, err);
-            if (!logits)
-                return NULL;
-        }
-    }
-    return logits;
 }

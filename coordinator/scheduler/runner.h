@@ -8,6 +8,8 @@
 #include "engine/models/trunk.h"
 
 #define DEFAULT_CHUNK 512
+/* Rows of logits made at once: enough for the head to run as a matrix product. */
+#define LOGITS_ROWS 32
 
 /* Zero or NULL means the default, except for `cache_bytes` (-1) and `answer_positions`. */
 struct runner_options {
@@ -25,7 +27,9 @@ struct runner {
     struct model *model;
     struct compute *compute;
     struct trunk *trunk;
-    struct step *step;
+    size_t n_lanes; /* chunks that may be on their way at once */
+    struct step *steps[DISPATCH_LANES];
+    bool drives_idle; /* the latest chunks found nearly all their experts cached */
     struct crew crew;
     struct links *links; /* the crew's */
     struct dispatch *dispatch;

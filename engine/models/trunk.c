@@ -261,3 +261,8 @@ bool trunk_check(const struct trunk *trunk, struct error *err)
     return trunk_files_check(trunk->files, err) &&
            (!trunk->stream || trunk_stream_check(trunk->stream, err));
 }
+
+bool trunk_is_streamed(const struct trunk *trunk)
+{
+    return trunk->stream != NULL;
+}

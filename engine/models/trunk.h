@@ -22,6 +22,7 @@ struct trunk_request {
 struct trunk *trunk_load(const struct model *model, struct compute *compute,
                          const struct trunk_request *request, struct error *err);
 void trunk_free(struct trunk *trunk);
+bool trunk_is_streamed(const struct trunk *trunk);
 
 /* Fails, now and from then on, if weights that are still on disk could not be read. Zeros were used
  * in their place, so call it before trusting any result. */

@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 from support.checkpoints import MODELS, QWEN, VARIANTS, copy, name_of, reference
-from support.runs import assert_same_bits, run
+from support.programs import shimmer
+from support.runs import assert_same_bits, ids, run
 from support.workers import cluster, using, worker
 
 HAS_AVX2 = {"avx2", "fma", "f16c"} <= set(Path("/proc/cpuinfo").read_text().split())
@@ -56,6 +57,14 @@ def test_prefilled_equals_decoded(fixture, mode, tmp_path):
     decoded = run(model, *mode, "--seed", 1, tokens=[5], n=140, temp=1)
     prefilled = run(model, *mode, tokens=[5, *decoded.tokens[:-1]], n=0)
     np.testing.assert_array_equal(prefilled.logits.view("<u4"), decoded.logits.view("<u4"))
+
+
+def test_a_prompt_cut_in_two_for_workers_with_warm_caches():
+    """Perplexity's second window is the first prompt that follows cached experts."""
+    tokens = [(7 * i) % 300 for i in range(200)] * 3
+    command = "perplexity", QWEN, "--tokens", ids(tokens), "--ctx", 200, "--json"
+    with cluster(QWEN, 2) as workers:
+        assert shimmer(*command, *using(*workers)).stdout == shimmer(*command).stdout
 
 
 @every_model
