@@ -49,9 +49,10 @@ static bool explain_missing(const char *model, struct error *err)
         return error_set(err, ERROR_NOT_FOUND,
                          "there is no folder %s; for the model on Hugging Face, write %s", model,
                          name.text);
-    return error_set(err, ERROR_NOT_FOUND,
-                     "there is no folder %s'%.500s'; give a checkpoint folder or hf://org/repo",
-                     strchr(model, '/') ? "" : "or spread model named ", model);
+    return error_set(
+        err, ERROR_NOT_FOUND,
+        "there is no folder %s'%.500s'; give a checkpoint folder, a GGUF file or hf://org/repo",
+        strchr(model, '/') ? "" : "or spread model named ", model);
 }
 
 static bool locate_local(const char *model, struct path *folder, struct error *err)

@@ -1,12 +1,14 @@
 /* From the MODEL on a command line to its files. MODEL is a checkpoint folder, a config.json or
- * .safetensors file in one, hf://org/repo[@revision], or the name of a spread model. */
+ * .safetensors file in one, a GGUF file or a folder with one, hf://org/repo[:QUANT][@revision], or
+ * the name of a spread model. */
 #pragma once
 
 #include "coordinator/hub/selection.h"
 #include "engine/base/file.h"
 #include "engine/formats/source.h"
 
-/* Gives a folder on this machine, downloading as needed. `files` is a sum of enum model_files. */
+/* Gives a folder or a GGUF file on this machine (see model_path.h), downloading as needed. `files`
+ * is a sum of enum model_files. */
 bool locate_model(const char *model, unsigned files, struct path *folder, struct error *err);
 
 /* The same with all files, but a model that Shimmer cannot run is refused before its weights are

@@ -20,7 +20,7 @@ static const struct option_spec specs[] = {
 static const struct usage usage = {
     "shimmer pull",
     "MODEL",
-    "Downloads hf://org/repo[@revision], or the rest of it, and prints its folder.",
+    "Downloads hf://org/repo[:QUANT][@revision], or the rest of it, and prints its folder or file.",
 };
 
 static bool run_pull(int argc, char **argv, struct error *err)

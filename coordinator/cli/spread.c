@@ -2,9 +2,12 @@
 #include "coordinator/cli/commands.h"
 #include "coordinator/cli/locate.h"
 #include "coordinator/hub/hub.h"
+#include "engine/formats/gguf/names.h"
+#include "engine/formats/model_path.h"
 
 #include <libgen.h>
 #include <stdlib.h>
+#include <strings.h>
 
 struct spread_options {
     const char *name, *workers;
@@ -26,15 +29,31 @@ static const struct option_spec specs[] = {
     {0},
 };
 
-/* The last part of the path or of hf://org/repo@revision. */
+/* hf://org/Model-GGUF:Q4_K_M becomes Model-Q4_K_M, and a QUANT that is a file's name that. */
+static bool name_on_hub(const char *model, struct path *name, struct error *err)
+{
+    struct hub_name hub;
+    if (!hub_name_parse(model, &hub, err))
+        return false;
+    if (!*hub.quant || gguf_has_suffix(hub.quant) || strchr(hub.quant, '/'))
+        return path_format(name, err, "%s", *hub.quant ? hub.quant : hub.repo);
+    char *dash = strrchr(hub.repo, '-');
+    if (dash && strcasecmp(dash, "-GGUF") == 0)
+        *dash = '\0';
+    return path_format(name, err, "%s-%s", hub.repo, hub.quant);
+}
+
+/* The last part of the path, less a GGUF file's numbering and suffix. */
 static bool own_name(const char *model, struct path *name, struct error *err)
 {
     struct path whole;
-    if (hub_is_name(model) || !realpath(model, whole.text)) {
-        if (!path_format(&whole, err, "%.*s", (int)strcspn(model, "@"), model))
-            return false;
-    }
-    return path_format(name, err, "%s", basename(whole.text));
+    if (hub_is_name(model)
+            ? !name_on_hub(model, &whole, err)
+            : !model_path_absolute(model, &whole) && !path_format(&whole, err, "%s", model))
+        return false;
+    const char *last = basename(whole.text);
+    size_t size = gguf_has_suffix(last) ? gguf_part_of(last).stem_size : strlen(last);
+    return path_format(name, err, "%.*s", (int)size, last);
 }
 
 static bool spread_main(int argc, char **argv, struct error *err)

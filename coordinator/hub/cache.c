@@ -40,22 +40,37 @@ static bool find_commit(const struct hub_name *name, struct hub_listing *listing
     return ok;
 }
 
-bool hub_cache_list(const struct hub_name *name, struct hub_listing *listing, struct path *folder)
+/* `prefix` is empty at the top, and else a folder's name and a slash. Only one level is entered. */
+static bool list_folder(const char *top, const char *prefix, struct hub_listing *listing,
+                        struct error *err)
 {
-    struct error why_not;
-    if (!find_commit(name, listing, &why_not) || !hub_cache_snapshot(name, listing->commit, folder))
-        return false;
-    DIR *entries = opendir(folder->text);
+    struct path path;
+    DIR *entries = path_format(&path, err, "%s/%s", top, prefix) ? opendir(path.text) : NULL;
     if (!entries)
         return false;
     bool ok = true;
     for (const struct dirent *entry; ok && (entry = readdir(entries));) {
         struct stat status;
-        if (fstatat(dirfd(entries), entry->d_name, &status, 0) == 0 && S_ISREG(status.st_mode))
-            ok = hub_listing_add(listing, entry->d_name, status.st_size, NULL, &why_not);
+        if (entry->d_name[0] == '.' || fstatat(dirfd(entries), entry->d_name, &status, 0) != 0)
+            continue;
+        if (S_ISREG(status.st_mode))
+            ok = path_format(&path, err, "%s%s", prefix, entry->d_name) &&
+                 hub_listing_add(listing, path.text, status.st_size, NULL, err);
+        else if (S_ISDIR(status.st_mode) && !*prefix)
+            ok = path_format(&path, err, "%s/", entry->d_name) &&
+                 list_folder(top, path.text, listing, err);
     }
     closedir(entries);
-    return ok && hub_listing_finish(listing, &why_not);
+    return ok;
+}
+
+bool hub_cache_list(const struct hub_name *name, struct hub_listing *listing, struct path *folder)
+{
+    struct error why_not;
+    return find_commit(name, listing, &why_not) &&
+           hub_cache_snapshot(name, listing->commit, folder) &&
+           list_folder(folder->text, "", listing, &why_not) &&
+           hub_listing_finish(listing, &why_not);
 }
 
 bool hub_cache_find(const struct hub_name *name, const char *commit, const struct hub_file *file,

@@ -134,11 +134,18 @@ static bool fill_part(const struct download *download, struct part *part, struct
     return false;
 }
 
-static bool publish_part(const struct part *part, const char *folder, struct error *err)
+/* A GGUF file may lie in a folder of its own. */
+static struct path parent_of(struct path path)
+{
+    *strrchr(path.text, '/') = '\0';
+    return path;
+}
+
+static bool publish_part(const struct part *part, struct error *err)
 {
     if (fsync(part->fd) != 0 || rename(part->path.text, part->final_path.text) != 0)
         return error_errno(err, errno, "cannot write %s", part->final_path.text);
-    return folder_sync(folder, err);
+    return folder_sync(parent_of(part->final_path).text, err);
 }
 
 static bool download_file(const struct download *download, struct part *part, struct error *err)
@@ -151,7 +158,7 @@ static bool download_file(const struct download *download, struct part *part, st
     if (part_is_done(part)) /* Another process had its turn first. */
         unlink(part->path.text);
     else
-        ok = fill_part(download, part, err) && publish_part(part, download->folder, err);
+        ok = fill_part(download, part, err) && publish_part(part, err);
     hub_checksum_free(part->checksum);
     close(part->fd);
     return ok || error_context(err, "%s", part->file->name);
@@ -179,7 +186,11 @@ static bool survey(struct download *download, struct tally *missing, struct erro
         struct part part;
         if (!part_init(&part, download, file, err))
             return false;
-        if (!file->is_wanted || part_is_done(&part) || link_from_cache(download, &part))
+        if (!file->is_wanted || part_is_done(&part))
+            continue;
+        if (!folder_create(parent_of(part.final_path).text, err))
+            return false;
+        if (link_from_cache(download, &part))
             continue;
         missing->n_files++;
         missing->total_bytes += file->size;
@@ -242,8 +253,8 @@ void hub_carry_over(const struct hub_listing *old, const char *old_folder,
         struct path from, to;
         if (was && strcmp(was->hash, file->hash) == 0 &&
             path_format(&from, &ignored, "%s/%s", old_folder, file->name) &&
-            path_format(&to, &ignored, "%s/%s", folder, file->name) &&
-            link(from.text, to.text) == 0)
+            path_format(&to, &ignored, "%s/%s", folder, file->name) && path_exists(from.text) &&
+            folder_create(parent_of(to).text, &ignored) && link(from.text, to.text) == 0)
             log_debug("%s is unchanged", file->name);
     }
 }

@@ -3,8 +3,11 @@
 #include "coordinator/hub/cache.h"
 #include "coordinator/hub/download.h"
 #include "coordinator/hub/pin.h"
+#include "coordinator/hub/quant.h"
 #include "coordinator/hub/ranges.h"
 #include "engine/base/log.h"
+#include "engine/formats/gguf/gguf.h"
+#include "engine/formats/model_path.h"
 
 #include <string.h>
 
@@ -49,6 +52,17 @@ static bool list_latest(struct repository *repo, struct error *err)
            hub_listing_fetch(repo->http, &repo->name, NULL, &repo->listing, err);
 }
 
+static bool select_files(struct repository *repo, unsigned groups, struct error *err)
+{
+    return *repo->name.quant ? hub_select_quant(&repo->listing, repo->name.quant, err) != NULL
+                             : hub_select(&repo->listing, groups, err);
+}
+
+static bool is_complete(struct repository *repo, unsigned groups, const char *folder)
+{
+    return hub_folder_is_complete(&repo->listing, repo->name.quant, groups, folder);
+}
+
 /* Pins the commit that the Hugging Face cache holds. The Hub is asked for its listing, as a cache
  * may lack optional files such as generation_config.json; if the Hub cannot say, the cache is taken
  * as it is and no pin is written. */
@@ -81,14 +95,14 @@ static bool settle_commit(struct repository *repo, unsigned groups, struct error
         return false;
     struct path snapshot;
     if (hub_cache_list(&repo->name, &repo->listing, &snapshot) &&
-        hub_has_groups(&repo->listing, groups) &&
-        hub_folder_is_complete(&repo->listing, groups, snapshot.text)) {
+        (*repo->name.quant || hub_has_groups(&repo->listing, groups)) &&
+        is_complete(repo, groups, snapshot.text)) {
         adopt_cached(repo);
         return true;
     }
     hub_listing_free(&repo->listing);
     /* A repository that cannot serve is not pinned, so that it works once its upload is over. */
-    return list_latest(repo, err) && hub_select(&repo->listing, groups, err) &&
+    return list_latest(repo, err) && select_files(repo, groups, err) &&
            hub_pin_create(repo->store.text, &repo->name, &repo->listing, err);
 }
 
@@ -96,9 +110,9 @@ static bool find_complete(struct repository *repo, unsigned groups, struct path 
 {
     struct error too_long;
     return (commit_folder(repo, repo->listing.commit, folder, &too_long) &&
-            hub_folder_is_complete(&repo->listing, groups, folder->text)) ||
+            is_complete(repo, groups, folder->text)) ||
            (hub_cache_snapshot(&repo->name, repo->listing.commit, folder) &&
-            hub_folder_is_complete(&repo->listing, groups, folder->text));
+            is_complete(repo, groups, folder->text));
 }
 
 /* In two rounds, since the index says which shards there are. */
@@ -106,10 +120,64 @@ static bool download(struct repository *repo, unsigned groups, struct path *fold
                      struct error *err)
 {
     struct hub_listing *listing = &repo->listing;
-    return commit_folder(repo, listing->commit, folder, err) && hub_select(listing, groups, err) &&
+    return commit_folder(repo, listing->commit, folder, err) && select_files(repo, groups, err) &&
            hub_download(&repo->http, &repo->name, listing, folder->text, err) &&
            hub_select_shards(listing, folder->text, err) &&
            hub_download(&repo->http, &repo->name, listing, folder->text, err);
+}
+
+/* Turns the path of a commit's folder into that of the GGUF model in it, if one is named. */
+static bool enter_model(struct repository *repo, struct path *path, struct error *err)
+{
+    if (!*repo->name.quant)
+        return true;
+    const struct hub_file *file = hub_select_quant(&repo->listing, repo->name.quant, err);
+    const struct path folder = *path;
+    return file && path_format(path, err, "%s/%s", folder.text, file->name);
+}
+
+/* Takes the repository's listing. */
+static struct source *open_ranges(struct repository *repo, struct error *err)
+{
+    struct hub_file gguf = {0};
+    if (*repo->name.quant) {
+        const struct hub_file *file = hub_select_quant(&repo->listing, repo->name.quant, err);
+        if (!file)
+            return NULL;
+        gguf = *file;
+    }
+    if (!need_http(repo, err))
+        return NULL;
+    struct http *http = repo->http;
+    repo->http = NULL;
+    struct source *source = hub_ranges_open(http, &repo->name, &repo->listing, err);
+    return source && *gguf.name ? gguf_open(source, gguf.name, err) : source;
+}
+
+/* Reads only a GGUF model's headers, and leaves the files that are made of them in a folder. */
+static bool download_metadata(struct repository *repo, unsigned groups, struct path *folder,
+                              struct error *err)
+{
+    struct path model;
+    if (!commit_folder(repo, repo->listing.commit, &model, err) ||
+        !enter_model(repo, &model, err) || !path_format(folder, err, "%s.metadata", model.text))
+        return false;
+    struct source *source = open_ranges(repo, err);
+    bool ok = source && folder_create(folder->text, err);
+    for (size_t i = 0; ok && i < source->n_files; i++)
+        if (source->files[i].is_made && hub_file_is_in(source->files[i].name, groups))
+            ok = source_save(source, source->files[i].name, JSON_MAX_FILE_BYTES, folder->text, err);
+    source_close(source);
+    return ok;
+}
+
+static bool fetch(struct repository *repo, unsigned groups, struct path *path, struct error *err)
+{
+    if (find_complete(repo, groups, path))
+        return enter_model(repo, path, err);
+    if (*repo->name.quant && !(groups & FILES_WEIGHTS))
+        return download_metadata(repo, groups, path, err);
+    return download(repo, groups, path, err) && enter_model(repo, path, err);
 }
 
 bool hub_fetch(const char *model, unsigned groups, struct path *folder, struct error *err)
@@ -117,8 +185,7 @@ bool hub_fetch(const char *model, unsigned groups, struct path *folder, struct e
     struct repository repo;
     if (!repository_open(&repo, model, err))
         return false;
-    bool ok = settle_commit(&repo, groups, err) &&
-              (find_complete(&repo, groups, folder) || download(&repo, groups, folder, err));
+    bool ok = settle_commit(&repo, groups, err) && fetch(&repo, groups, folder, err);
     return repository_close(&repo, ok, err);
 }
 
@@ -149,7 +216,7 @@ bool hub_update(const char *model, struct error *err)
     struct error unusable;
     if (!hub_pin_load(repo.store.text, &repo.name, &old, &unusable))
         hub_listing_free(&old);
-    bool ok = list_latest(&repo, err) && hub_select(&repo.listing, FILES_ALL, err) &&
+    bool ok = list_latest(&repo, err) && select_files(&repo, FILES_ALL, err) &&
               move_pin(&repo, &old, err);
     hub_listing_free(&old);
     return repository_close(&repo, ok, err);
@@ -160,13 +227,9 @@ static struct source *open_source(struct repository *repo, struct error *err)
     struct path folder;
     if (!settle_commit(repo, FILES_ALL, err))
         return NULL;
-    if (find_complete(repo, FILES_ALL, &folder))
-        return source_open_folder(folder.text, err);
-    if (!need_http(repo, err))
-        return NULL;
-    struct http *http = repo->http;
-    repo->http = NULL;
-    return hub_ranges_open(http, &repo->name, &repo->listing, err);
+    if (!find_complete(repo, FILES_ALL, &folder))
+        return open_ranges(repo, err);
+    return enter_model(repo, &folder, err) ? model_path_open(folder.text, err) : NULL;
 }
 
 struct source *hub_open_source(const char *model, struct error *err)

@@ -2,6 +2,7 @@
 
 #include "engine/base/json.h"
 #include "engine/base/utf8.h"
+#include "engine/formats/gguf/names.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -54,7 +55,8 @@ bool hub_listing_add(struct hub_listing *listing, const char *name, int64_t size
     struct hub_file file = {.size = (uint64_t)size};
     snprintf(file.name, sizeof file.name, "%s", name);
     utf8_make_printable(file.name);
-    if (strcmp(file.name, name) != 0 || !*name || *name == '.' || strchr(name, '/'))
+    if (strcmp(file.name, name) != 0 || !*name || *name == '.' || *name == '/' ||
+        strstr(name, "/.") || strstr(name, "//") || (strchr(name, '/') && !gguf_has_suffix(name)))
         return true;
     if (size < 0 || size > MAX_FILE_BYTES ||
         (hash && !is_hex(hash, HUB_SHA1_DIGITS) && !is_hex(hash, HUB_SHA256_DIGITS)))
@@ -91,9 +93,13 @@ static void append_api_url(struct buffer *url, const struct http *http, const st
 void hub_append_file_url(struct buffer *url, const struct http *http, const struct hub_name *name,
                          const struct hub_listing *listing, const struct hub_file *file)
 {
-    buffer_printf(url, "%s/%s/%s/resolve/%s/", http_endpoint(http), name->org, name->repo,
+    buffer_printf(url, "%s/%s/%s/resolve/%s", http_endpoint(http), name->org, name->repo,
                   listing->commit);
-    hub_append_segment(url, file->name);
+    struct hub_file copy = *file;
+    for (char *rest = copy.name; rest;) {
+        buffer_append_text(url, "/");
+        hub_append_segment(url, strsep(&rest, "/"));
+    }
 }
 
 /* Moves `url` on to the next page, as http_get_page does. */
@@ -152,6 +158,7 @@ bool hub_listing_fetch(struct http *http, const struct hub_name *name, const cha
         return false;
     struct buffer url = {0};
     append_api_url(&url, http, name, "tree", listing->commit);
+    buffer_append_text(&url, "?recursive=true");
     bool ok = buffer_check(&url, "a URL", err);
     for (int n_pages = 1; ok && url.size > 0; n_pages++) {
         struct json *page = get_json(http, &url, JSON_ARRAY, err);

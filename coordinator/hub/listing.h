@@ -1,4 +1,5 @@
-/* The files at the top of one commit of a repository, and how the Hub is asked for them. */
+/* The files at the top of one commit of a repository and the GGUF files in its folders, and how the
+ * Hub is asked for them. */
 #pragma once
 
 #include "coordinator/hub/http.h"
@@ -30,8 +31,8 @@ void hub_listing_free(struct hub_listing *listing);
 /* NULL if there is no such file. */
 struct hub_file *hub_listing_find(const struct hub_listing *listing, const char *name);
 
-/* These build a listing from untrusted values. Files that are hidden, or not at the top, are left
- * out. `hash` is NULL only for a file that is on this machine already. */
+/* These build a listing from untrusted values. Hidden files are left out, and so are those in
+ * folders unless they are GGUF. `hash` is NULL only for a file that is on this machine already. */
 bool hub_listing_set_commit(struct hub_listing *listing, const char *commit, struct error *err);
 bool hub_listing_add(struct hub_listing *listing, const char *name, int64_t size, const char *hash,
                      struct error *err);

@@ -35,13 +35,18 @@ bool hub_name_parse(const char *text, struct hub_name *name, struct error *err)
     const char *cursor = hub_is_name(text) ? text + strlen(HUB_SCHEME) : "";
     bool ok = take_part(&cursor, PLAIN, name->org) && take_char(&cursor, '/') &&
               take_part(&cursor, PLAIN, name->repo);
+    if (ok && take_char(&cursor, ':'))
+        ok = take_part(&cursor, PLAIN "/+", name->quant);
     if (ok && take_char(&cursor, '@'))
         ok = take_part(&cursor, PLAIN "/+", name->revision);
     else
         take_char(&cursor, '/');
+    if (ok && !*name->quant && take_char(&cursor, ':'))
+        ok = take_part(&cursor, PLAIN "/+", name->quant);
     if (!ok || *cursor)
         return error_set(err, ERROR_USAGE,
-                         "'%.300s' is not of the form hf://org/repo or hf://org/repo@revision",
+                         "'%.300s' is not of the form hf://org/repo or hf://org/repo@revision, "
+                         "with :QUANT after it for a GGUF file",
                          text);
     snprintf(name->text, sizeof name->text, "%s", text);
     return true;

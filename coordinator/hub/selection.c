@@ -1,6 +1,7 @@
 #include "coordinator/hub/selection.h"
 
 #include "coordinator/hub/listing.h"
+#include "coordinator/hub/quant.h"
 #include "engine/base/common.h"
 #include "engine/base/file.h"
 #include "engine/base/json.h"
@@ -28,6 +29,14 @@ static const struct {
     {SINGLE_FILE, FILES_WEIGHTS, FILES_WEIGHTS},
 };
 
+bool hub_file_is_in(const char *name, unsigned groups)
+{
+    for (size_t i = 0; i < COUNT_OF(known_files); i++)
+        if (strcmp(name, known_files[i].name) == 0)
+            return (known_files[i].groups & groups) != 0;
+    return false;
+}
+
 bool hub_has_groups(const struct hub_listing *listing, unsigned groups)
 {
     for (size_t i = 0; i < COUNT_OF(known_files); i++)
@@ -38,20 +47,18 @@ bool hub_has_groups(const struct hub_listing *listing, unsigned groups)
 
 bool hub_select(struct hub_listing *listing, unsigned groups, struct error *err)
 {
+    bool lacks_some = !hub_has_groups(listing, groups);
+    if (lacks_some && !hub_has_groups(listing, FILES_WEIGHTS) && !hub_refuse_quants(listing, err))
+        return false;
     if (!hub_has_groups(listing, groups & FILES_WEIGHTS))
         return error_set(err, ERROR_UNSUPPORTED,
                          "it has neither " SINGLE_FILE " nor " INDEX
-                         "; choose a repository with safetensors weights, not GGUF or .bin");
+                         "; choose a repository with safetensors or GGUF weights, not .bin");
     if (!hub_has_groups(listing, groups & FILES_CONFIG))
         return error_set(err, ERROR_NOT_FOUND,
                          "it has no config.json; choose a repository in the transformers layout");
     for (size_t i = 0; i < listing->n_files; i++)
-        listing->files[i].is_wanted = false;
-    for (size_t i = 0; i < COUNT_OF(known_files); i++) {
-        struct hub_file *file = hub_listing_find(listing, known_files[i].name);
-        if (file)
-            file->is_wanted = (known_files[i].groups & groups) != 0;
-    }
+        listing->files[i].is_wanted = hub_file_is_in(listing->files[i].name, groups);
     struct hub_file *single = hub_listing_find(listing, SINGLE_FILE);
     if (single && hub_listing_find(listing, INDEX))
         single->is_wanted = false;
@@ -109,9 +116,13 @@ static bool holds_wanted(const struct hub_listing *listing, const char *folder, 
     return true;
 }
 
-bool hub_folder_is_complete(struct hub_listing *listing, unsigned groups, const char *folder)
+bool hub_folder_is_complete(struct hub_listing *listing, const char *quant, unsigned groups,
+                            const char *folder)
 {
     struct error why_not;
+    if (*quant)
+        return hub_select_quant(listing, quant, &why_not) &&
+               holds_wanted(listing, folder, &why_not);
     return path_is_folder(folder) && hub_select(listing, groups, &why_not) &&
            holds_wanted(listing, folder, &why_not) &&
            hub_select_shards(listing, folder, &why_not) && holds_wanted(listing, folder, &why_not);

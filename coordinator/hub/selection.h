@@ -20,10 +20,14 @@ struct hub_listing;
 bool hub_select(struct hub_listing *listing, unsigned groups, struct error *err);
 /* Adds the shards that the index names, if one is wanted. It must be in `folder` by now. */
 bool hub_select_shards(struct hub_listing *listing, const char *folder, struct error *err);
+/* Whether any of the groups uses a file of this name. */
+bool hub_file_is_in(const char *name, unsigned groups);
 /* Whether the listing has the main file of each group. */
 bool hub_has_groups(const struct hub_listing *listing, unsigned groups);
 
 /* Whether `path` is a regular file, or a link to one, of the listed size. */
 bool hub_file_is_at(const struct hub_file *file, const char *path);
-/* Selects the groups and their shards, and tells whether all of them are in `folder`. */
-bool hub_folder_is_complete(struct hub_listing *listing, unsigned groups, const char *folder);
+/* Selects the groups and their shards, or the GGUF model unless `quant` is empty, and tells whether
+ * all of them are in `folder`. */
+bool hub_folder_is_complete(struct hub_listing *listing, const char *quant, unsigned groups,
+                            const char *folder);

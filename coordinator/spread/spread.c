@@ -7,6 +7,7 @@
 #include "engine/base/log.h"
 #include "engine/base/machine.h"
 #include "engine/base/units.h"
+#include "engine/formats/model_path.h"
 #include "engine/formats/slice.h"
 
 #include <dirent.h>
@@ -101,7 +102,7 @@ static bool adopt_checkpoint(struct spread *spread, const char *origin, struct e
     manifest->n_banks = model->n_banks + model->n_tables;
     memcpy(manifest->banks, model->banks, sizeof manifest->banks);
     struct path absolute;
-    if (!realpath(origin, absolute.text) && !path_format(&absolute, err, "%s", origin))
+    if (!model_path_absolute(origin, &absolute) && !path_format(&absolute, err, "%s", origin))
         return false;
     manifest->source = absolute;
     return true;

@@ -187,16 +187,9 @@ static bool is_side_file(const struct source_file *file)
 static bool copy_side_files(struct source *source, const char *folder, struct error *err)
 {
     bool ok = true;
-    for (size_t i = 0; ok && i < source->n_files; i++) {
-        const char *name = source->files[i].name;
-        struct buffer content = {0};
-        struct path path;
-        ok = !is_side_file(&source->files[i]) ||
-             (path_format(&path, err, "%s/%s", folder, name) &&
-              source_load(source, name, JSON_MAX_FILE_BYTES, &content, err) &&
-              file_replace(path.text, content.data, content.size, err));
-        buffer_free(&content);
-    }
+    for (size_t i = 0; ok && i < source->n_files; i++)
+        if (is_side_file(&source->files[i]))
+            ok = source_save(source, source->files[i].name, JSON_MAX_FILE_BYTES, folder, err);
     return ok;
 }
 

@@ -4,6 +4,7 @@
 #include "engine/formats/gguf/names.h"
 
 #include <libgen.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -54,6 +55,17 @@ bool model_path_resolve(const char *path, struct path *model, struct error *err)
     bool ok = folder && choose_in_folder(folder, model, err);
     source_close(folder);
     return ok;
+}
+
+bool model_path_absolute(const char *path, struct path *absolute)
+{
+    if (!path_exists(path) || path_is_folder(path))
+        return realpath(path, absolute->text) != NULL;
+    struct path copy, folder;
+    struct error too_long;
+    const char *slash = strrchr(path, '/');
+    return path_format(&copy, &too_long, "%s", path) && realpath(dirname(copy.text), folder.text) &&
+           path_format(absolute, &too_long, "%s/%s", folder.text, slash ? slash + 1 : path);
 }
 
 static struct source *open_gguf(const char *path, struct error *err)

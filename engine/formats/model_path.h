@@ -10,6 +10,9 @@
 bool model_path_resolve(const char *path, struct path *model, struct error *err);
 /* Whether it is a file that is named like a GGUF, or starts like one. */
 bool model_path_is_gguf(const char *path);
+/* False if there is no such path. A link to a file stays one, since a GGUF's other parts are found
+ * by its name. */
+bool model_path_absolute(const char *path, struct path *absolute);
 struct source *model_path_open(const char *model, struct error *err);
 
 /* These are like path_exists, file_read and json_load. A GGUF that cannot be opened has every file,

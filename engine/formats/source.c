@@ -156,3 +156,15 @@ bool source_load(struct source *source, const char *name, size_t limit, struct b
         return error_no_memory(err, name);
     return file->size == 0 || source->read(source, file, 0, bytes, file->size, err);
 }
+
+bool source_save(struct source *source, const char *name, size_t limit, const char *folder,
+                 struct error *err)
+{
+    struct buffer content = {0};
+    struct path path;
+    bool ok = path_format(&path, err, "%s/%s", folder, name) &&
+              source_load(source, name, limit, &content, err) &&
+              file_replace(path.text, content.data, content.size, err);
+    buffer_free(&content);
+    return ok;
+}

@@ -43,3 +43,6 @@ const struct source_file *source_find(const struct source *source, const char *n
 /* Appends a whole file of at most `limit` bytes to `out`. */
 bool source_load(struct source *source, const char *name, size_t limit, struct buffer *out,
                  struct error *err);
+/* Copies such a file into a folder, under its own name. */
+bool source_save(struct source *source, const char *name, size_t limit, const char *folder,
+                 struct error *err);

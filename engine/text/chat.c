@@ -145,9 +145,10 @@ static bool find_encoding(struct chat_format *format, const char *folder, struct
     return chat_encoding_find(folder, &format->encoding, err) &&
            (format->encoding ||
             error_set(err, ERROR_NOT_FOUND,
-                      "%s has no chat template; use the model's chat or instruct version, or put "
-                      "a chat_template.jinja there",
-                      folder));
+                      "%s has no chat template; use the model's chat or instruct version, or %s",
+                      folder,
+                      model_path_is_gguf(folder) ? "give it raw text"
+                                                 : "put a chat_template.jinja there"));
 }
 
 struct chat_format *chat_format_open(const char *folder, struct error *err)

@@ -4,6 +4,9 @@
 
 Each is stored in the type of its checkpoint, so nothing is lost and the checkpoint's reference
 logits hold for it. Needs torch, transformers and sentencepiece.
+
+kimi-k3.gguf and deepseek_v41.gguf are also the converter's (llama-cpp-python 0.3.38, with MXFP4
+experts), but are not made here.
 """
 
 import importlib

@@ -50,7 +50,7 @@ def corrupt(reply):
 
 
 def is_large(name):
-    return name.endswith((".safetensors", ".bin", ".model"))
+    return name.endswith((".safetensors", ".bin", ".model", ".gguf"))
 
 
 def blob_id(content):
@@ -178,7 +178,7 @@ class Hub:
         if request.kind == "revision":
             return Reply(body=json.dumps({"id": repo, "sha": commit}).encode())
         if request.kind == "tree":
-            return self._page(repo, commit, files, int(query.get("cursor", 0)))
+            return self._page(repo, commit, files, query)
         if request.name not in files:
             return Reply(404, headers={"X-Error-Code": "EntryNotFound"})
         if request.kind == "resolve":
@@ -187,16 +187,20 @@ class Hub:
             return Reply(403, b"expired")
         return self._content(files[request.name], request.headers.get("Range"))
 
-    def _page(self, repo, commit, files, cursor):
+    def _page(self, repo, commit, files, query):
+        cursor, recursive = int(query.get("cursor", 0)), query.get("recursive", "false")
         entries = [{"type": "directory", "oid": "0" * 40, "size": 0, "path": "assets"}]
         for name, content in files.items():
+            if "/" in name and recursive != "true":
+                continue
             entry = {"type": "file", "oid": blob_id(content), "size": len(content), "path": name}
             if is_large(name):
                 entry["oid"] = blob_id(b"the pointer")
                 entry["lfs"] = {"oid": content_id(name, content), "size": len(content)}
             entries.append(entry)
         end = cursor + self.page_size
-        link = f'<{self.pages_url}/api/models/{repo}/tree/{commit}?cursor={end}>; rel="next"'
+        page = f"{self.pages_url}/api/models/{repo}/tree/{commit}"
+        link = f'<{page}?recursive={recursive}&cursor={end}>; rel="next"'
         headers = {"Link": link} if end < len(entries) else {}
         return Reply(200, json.dumps(entries[cursor:end]).encode(), headers)
 

@@ -77,10 +77,12 @@ static const struct gguf_rename layer_tensors[] = {
 
 static bool check_layout(const struct gguf_model *model, struct error *err)
 {
-    const char *mark = gguf_key(model, "engram.encoding").kind    ? "the key engram.encoding"
-                       : gguf_key(model, "engram.layer_ids").kind ? "the key engram.layer_ids"
-                       : !gguf_key(model, "ple.layers").kind      ? "no key ple.layers"
-                                                                  : NULL;
+    const char *mark =
+        gguf_key(model, "ple.layers").kind == GGUF_ABSENT ? "no key ple.layers" : NULL;
+    if (gguf_key(model, "engram.layer_ids").kind != GGUF_ABSENT)
+        mark = "the key engram.layer_ids";
+    if (gguf_key(model, "engram.encoding").kind != GGUF_ABSENT)
+        mark = "the key engram.encoding";
     return !mark || error_set(err, ERROR_UNSUPPORTED,
                               "it is another layout of deepseek41, with %s; Shimmer reads the one "
                               "that llama.cpp's converter writes, with ple.layers and " TABLE,

@@ -30,7 +30,7 @@ struct gguf_part gguf_part_of(const char *name)
     int end = 0;
     if (size >= strlen(NUMBERING))
         sscanf(name + size - strlen(NUMBERING), "-%5[0-9]-of-%5[0-9]%n", number, count, &end);
-    if ((size_t)end != strlen(NUMBERING))
+    if ((size_t)end != strlen(NUMBERING) || strtoul(count, NULL, 10) == 0)
         return (struct gguf_part){size, 1, 1};
     return (struct gguf_part){size - strlen(NUMBERING), (unsigned)strtoul(number, NULL, 10),
                               (unsigned)strtoul(count, NULL, 10)};

@@ -1,7 +1,5 @@
 #include "engine/formats/gguf/types.h"
 
-#include <strings.h>
-
 #define TYPE_I32 26
 #define TYPE_I64 27
 
@@ -23,8 +21,8 @@ static const char *name_of(int64_t id)
 bool gguf_weight_type(const char *dtype, enum weight_type *type)
 {
     for (enum weight_type each = 0; each < WEIGHT_TYPE_COUNT; each++) {
-        const struct weight_format *format = weight_format(each);
-        if (format->scale == SCALE_NONE && strcasecmp(format->name, dtype) == 0) {
+        const char *name = name_of(weight_format(each)->gguf_id);
+        if (name && strcmp(name, dtype) == 0) {
             *type = each;
             return true;
         }
