@@ -66,7 +66,7 @@ def load(path):
         for _ in range(n_tensors)
     ]
     data = raw[at + -at % ALIGNMENT :]
-    ends = [offset for *_, offset in listed[1:]] + [len(data)]
+    ends = [*(offset for *_, offset in listed), len(data)][1:]
     for (name, dims, kind, offset), end in zip(listed, ends, strict=True):
         model.tensors[name] = Tensor(tuple(dims[::-1]), kind, data[offset:end])
     return model
