@@ -62,6 +62,10 @@ struct rope_config config_rope(struct binder *binder, size_t n_dims, double defa
  */
 struct rope_config config_rope_from(struct binder *binder, const struct json *scaling,
                                     size_t n_dims, double theta);
+/* YaRN is switched on by editing rope_scaling alone, which leaves the stated limit short. */
+void config_stretch_context(struct binder *binder, const struct rope_config *rope);
+/* What YaRN multiplies queries and keys by, where `weight` is the config's mscale or its like. */
+double config_yarn_magnitude(double factor, double weight);
 
 /* ---- The weights (binder.c). A name is a printf format. The field is filled when the trunk is
  * loaded, so it must lie in memory from binder_alloc. ---- */

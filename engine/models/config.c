@@ -96,7 +96,7 @@ void config_require(struct binder *binder, bool holds, const char *rule)
         binder_fail(binder, ERROR_INVALID, "%s: %s", binder->config_path, rule);
 }
 
-static double yarn_magnitude(double factor, double weight)
+double config_yarn_magnitude(double factor, double weight)
 {
     return factor <= 1 ? 1 : 0.1 * weight * exact_log(factor) + 1;
 }
@@ -112,10 +112,10 @@ static void read_yarn(struct binder *binder, struct rope_config *rope, double ma
     rope->truncate = config_flag(binder, "truncate", true);
     double mscale = json_number(config_get(binder, "mscale"), 0);
     double mscale_all_dim = json_number(config_get(binder, "mscale_all_dim"), 0);
-    double magnitude = yarn_magnitude(rope->factor, 1);
+    double magnitude = config_yarn_magnitude(rope->factor, 1);
     if (mscale != 0 && mscale_all_dim != 0)
-        magnitude =
-            yarn_magnitude(rope->factor, mscale) / yarn_magnitude(rope->factor, mscale_all_dim);
+        magnitude = config_yarn_magnitude(rope->factor, mscale) /
+                    config_yarn_magnitude(rope->factor, mscale_all_dim);
     rope->magnitude = config_number(binder, "attention_factor", magnitude);
 }
 
@@ -162,4 +162,12 @@ struct rope_config config_rope_from(struct binder *binder, const struct json *sc
     if (binder->failed)
         rope.n_dims = 0;
     return rope;
+}
+
+void config_stretch_context(struct binder *binder, const struct rope_config *rope)
+{
+    size_t *max_positions = &binder->model->max_positions;
+    if (rope->scaling == ROPE_YARN)
+        *max_positions = max_size(*max_positions,
+                                  (size_t)fmin(rope->original_positions * rope->factor, 1 << 24));
 }

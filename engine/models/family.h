@@ -30,4 +30,4 @@ struct family {
 
 extern const struct family granitemoe_family, kimi_k3_family, olmoe_family, qwen3_moe_family;
 extern const struct family hy_v3_family, qwen3_5_moe_family, qwen3_5_moe_text_family;
-extern const struct family deepseek_v4_family, deepseek_v41_family;
+extern const struct family deepseek_v4_family, deepseek_v41_family, glm_moe_dsa_family;

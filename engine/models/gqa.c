@@ -215,10 +215,6 @@ struct gqa *gqa_configure(struct binder *binder, struct decoder *decoder,
     size_t n_rotated = rotated_dims(binder, shape->head_dim, defaults.rotary_share);
     struct rope_config rope = config_rope(binder, n_rotated, defaults.theta);
     rope_init(&gqa->rope, &rope);
-    /* YaRN is switched on by editing rope_scaling alone, which leaves the stated limit short. */
-    size_t *max_positions = &binder->model->max_positions;
-    if (rope.scaling == ROPE_YARN)
-        *max_positions =
-            max_size(*max_positions, (size_t)fmin(rope.original_positions * rope.factor, 1 << 24));
+    config_stretch_context(binder, &rope);
     return binder->failed ? NULL : gqa;
 }

@@ -4,10 +4,10 @@
 
 #include "engine/blocks/attn_res.h"
 #include "engine/blocks/delta_rule.h"
-#include "engine/blocks/latent_attention.h"
 #include "engine/blocks/shared_expert.h"
 #include "engine/blocks/short_conv.h"
 #include "engine/models/family.h"
+#include "engine/models/mla.h"
 
 #define KIMI_MAX_HEADS 1024
 
@@ -22,13 +22,6 @@ struct kimi_kda {
     const float *dt_bias, *o_norm;
     const float *a_log, *ssm_a; /* one of them; GGUF's is -exp(a_log) */
     size_t state;               /* a state region */
-};
-
-struct kimi_mla {
-    struct matrix q_a, q_b, kv_a;
-    struct latent_up kv_b;
-    const float *q_a_norm, *kv_a_norm;
-    size_t cache; /* a state region */
 };
 
 /* The routed experts work on a narrower, latent vector. */
@@ -48,7 +41,7 @@ struct kimi_layer {
     struct kimi_input attention_input, ffn_input;
     bool is_mla, is_gated;
     struct kimi_kda kda;
-    struct kimi_mla mla;
+    struct mla_layer mla;
     struct matrix g, o; /* the output gate and projection of either kind */
 
     int bank; /* NO_BANK in a dense layer */
@@ -63,8 +56,7 @@ struct kimi {
     struct delta_shape kda;
     size_t conv_taps;
     float gate_lower_bound;
-    struct latent_shape mla;
-    size_t q_rank;
+    struct mla mla;
     struct router router;
     struct bank bank;
 

@@ -7,8 +7,6 @@
 #define ATTENTION LAYER "self_attn."
 #define MOE LAYER "block_sparse_moe."
 
-#define MAX_HEAD_DIM 1024
-#define MAX_RANK 16384
 #define MAX_FFN_WIDTH (1 << 20)
 
 static const struct expert_naming expert_names[] = {
@@ -52,18 +50,7 @@ static void configure_kda(struct binder *binder, struct kimi *kimi)
 
 static void configure_mla(struct binder *binder, struct kimi *kimi)
 {
-    struct latent_shape *mla = &kimi->mla;
-    mla->n_heads = config_size(binder, "num_attention_heads", REQUIRED_SIZE, KIMI_MAX_HEADS);
-    mla->rank = config_size(binder, "kv_lora_rank", REQUIRED_SIZE, MAX_RANK);
-    mla->nope_dim = config_size(binder, "qk_nope_head_dim", REQUIRED_SIZE, MAX_HEAD_DIM);
-    mla->rope_dim = config_count(binder, "qk_rope_head_dim", 0, MAX_HEAD_DIM);
-    mla->value_dim = config_size(binder, "v_head_dim", REQUIRED_SIZE, MAX_HEAD_DIM);
-    mla->scale = (float)(1 / sqrt((double)(mla->nope_dim + mla->rope_dim)));
-    mla->cache_type = binder->request->precise ? WEIGHT_F32 : WEIGHT_F16;
-    kimi->q_rank = config_size(binder, "q_lora_rank", REQUIRED_SIZE, MAX_RANK);
-    size_t n_kv_heads = config_size(binder, "num_key_value_heads", mla->n_heads, KIMI_MAX_HEADS);
-    config_require(binder, n_kv_heads == mla->n_heads,
-                   "num_key_value_heads must equal num_attention_heads for this family");
+    kimi->mla = mla_configure(binder, kimi->hidden);
     config_require(binder, config_flag(binder, "mla_use_nope", false),
                    "mla_use_nope must be true for this family");
 }
@@ -187,27 +174,15 @@ static void bind_kda(struct binder *binder, const struct kimi *kimi, size_t id)
     kda->state = bind_state(binder, delta_state_bytes(&kimi->kda), 0);
 }
 
-static void bind_mla(struct binder *binder, const struct kimi *kimi, size_t id)
-{
-    struct kimi_mla *mla = &kimi->layers[id].mla;
-    const struct latent_shape *shape = &kimi->mla;
-    bind_matrix(binder, &mla->q_a, kimi->q_rank, kimi->hidden, ATTENTION "q_a_proj.weight", id);
-    bind_vector(binder, &mla->q_a_norm, kimi->q_rank, ATTENTION "q_a_layernorm.weight", id);
-    bind_matrix(binder, &mla->q_b, shape->n_heads * (shape->nope_dim + shape->rope_dim),
-                kimi->q_rank, ATTENTION "q_b_proj.weight", id);
-    /* These are small, and every head's keys and values pass through them. */
-    bind_sensitive_matrix(binder, &mla->kv_a, shape->rank + shape->rope_dim, kimi->hidden,
-                          ATTENTION "kv_a_proj_with_mqa.weight", id);
-    bind_latent_up(binder, &mla->kv_b, shape, ATTENTION, id);
-    bind_vector(binder, &mla->kv_a_norm, shape->rank, ATTENTION "kv_a_layernorm.weight", id);
-    mla->cache = bind_state(binder, latent_position_bytes(shape), 1);
-}
-
-static void bind_attention(struct binder *binder, const struct kimi *kimi, size_t id)
+static void bind_attention(struct binder *binder, const struct kimi *kimi, size_t id,
+                           const char *prefix)
 {
     struct kimi_layer *layer = &kimi->layers[id];
-    (layer->is_mla ? bind_mla : bind_kda)(binder, kimi, id);
-    size_t width = layer->is_mla ? kimi->mla.n_heads * kimi->mla.value_dim
+    if (layer->is_mla)
+        mla_bind(binder, &layer->mla, &kimi->mla, prefix);
+    else
+        bind_kda(binder, kimi, id);
+    size_t width = layer->is_mla ? kimi->mla.shape.n_heads * kimi->mla.shape.value_dim
                                  : kimi->kda.n_heads * kimi->kda.value_dim;
     layer->is_gated = !layer->is_mla || config_flag(binder, "mla_use_output_gate", false);
     if (layer->is_gated)
@@ -262,7 +237,7 @@ static void bind_layer(struct binder *binder, const struct kimi *kimi, size_t id
     char prefix[64];
     snprintf(prefix, sizeof prefix, LAYER, id);
     bind_input(binder, kimi, &layer->attention_input, prefix, "self_attention", "input_layernorm");
-    bind_attention(binder, kimi, id);
+    bind_attention(binder, kimi, id, prefix);
     bind_input(binder, kimi, &layer->ffn_input, prefix, "mlp", "post_attention_layernorm");
     layer->bank = NO_BANK;
     if (id >= config_count(binder, "first_k_dense_replace", 0, 1 << 20) &&

@@ -4,27 +4,23 @@
 #include "engine/kernels/vector.h"
 #include "engine/models/kimi_k3.h"
 
-/* The vendor's code leaves MLA's two norms at their class's default, not rms_norm_eps. */
-#define MLA_NORM_EPS 1e-6F
-
 /* Each buffer is [max_rows][the width that its user needs]. */
 struct scratch {
     float *stacks; /* [max_rows][max_depth][hidden] */
     size_t depth, max_depth;
     float *x, *update; /* a sublayer's input and output */
-    float *q, *k, *v, *low_rank, *log_decay, *beta, *latents, *attended, *gate;
+    float *q, *k, *v, *low_rank, *log_decay, *beta, *attended, *gate;
     float *router_logits, *expert_inputs, *expert_sums;
     struct shared_expert_scratch ffn;
-    struct latent_row *latent_rows;
+    struct mla_scratch mla;
 };
 
 static void *prepare(struct step *step)
 {
     const struct kimi *kimi = step->model->weights;
-    const struct latent_shape *mla = &kimi->mla;
+    const struct latent_shape *mla = &kimi->mla.shape;
     size_t max_depth = divide_up(step->model->n_layers, kimi->block_layers) + 1;
     size_t kda_width = kimi->kda.n_heads * kimi->kda.key_dim;
-    size_t q_width = max_size(kda_width, mla->n_heads * (mla->nope_dim + mla->rope_dim));
     size_t out_width = max_size(kda_width, mla->n_heads * mla->value_dim);
     struct scratch *scratch = arena_alloc(&step->arena, 1, sizeof *scratch);
     if (scratch)
@@ -33,20 +29,19 @@ static void *prepare(struct step *step)
             .max_depth = max_depth,
             .x = step_buffer(step, kimi->hidden),
             .update = step_buffer(step, kimi->hidden),
-            .q = step_buffer(step, q_width),
+            .q = step_buffer(step, kda_width),
             .k = step_buffer(step, kda_width),
             .v = step_buffer(step, kda_width),
-            .low_rank = step_buffer(step, max_size(kimi->kda.key_dim, kimi->q_rank)),
+            .low_rank = step_buffer(step, kimi->kda.key_dim),
             .log_decay = step_buffer(step, kda_width),
             .beta = step_buffer(step, kimi->kda.n_heads),
-            .latents = step_buffer(step, mla->rank + mla->rope_dim),
             .attended = step_buffer(step, out_width),
             .gate = step_buffer(step, out_width),
             .router_logits = step_buffer(step, kimi->bank.n_experts),
             .expert_inputs = step_buffer(step, kimi->bank.hidden),
             .expert_sums = step_buffer(step, kimi->bank.hidden),
             .ffn = shared_expert_scratch_new(&step->arena, step->max_rows, kimi->hidden),
-            .latent_rows = arena_alloc(&step->arena, step->max_rows, sizeof(struct latent_row)),
+            .mla = mla_scratch_new(step, &kimi->mla),
         };
     return scratch;
 }
@@ -180,29 +175,11 @@ static void attend_kda(struct step *step, const struct kimi_kda *kda)
 }
 
 /* Nothing is rotated: the only sense of position comes from the KDA layers. */
-static bool attend_mla(struct step *step, const struct kimi_mla *mla, struct error *err)
+static bool attend_mla(struct step *step, const struct mla_layer *mla, struct error *err)
 {
-    const struct kimi *kimi = step->model->weights;
     struct scratch *scratch = step->scratch;
-    const struct product products[] = {{&mla->q_a, scratch->low_rank},
-                                       {&mla->kv_a, scratch->latents}};
-    compute_products(step->compute, products, COUNT_OF(products), scratch->x, step->n_rows,
-                     step->precise);
-    step_rms_norm(step, scratch->low_rank, scratch->low_rank, mla->q_a_norm, MLA_NORM_EPS,
-                  step->n_rows, kimi->q_rank);
-    step_multiply(step, scratch->q, &mla->q_b, scratch->low_rank, step->n_rows);
-    for (size_t row = 0; row < step->n_rows; row++) {
-        float *latent = scratch->latents + row * mla->kv_a.rows;
-        vector_rms_norm(step->compute, latent, latent, mla->kv_a_norm, MLA_NORM_EPS,
-                        kimi->mla.rank);
-        scratch->latent_rows[row] = (struct latent_row){
-            .cache = sequence_region(step->rows[row].sequence, mla->cache),
-            .position = step->rows[row].position,
-        };
-    }
-    const struct latent_batch batch = {step->n_rows, scratch->latent_rows, scratch->q,
-                                       scratch->latents, scratch->attended};
-    return latent_attention_forward(step->compute, &kimi->mla, &mla->kv_b, &batch, err);
+    mla_project(step, mla, &scratch->mla, scratch->x);
+    return mla_attend(step, mla, &scratch->mla, scratch->attended, err);
 }
 
 static void gate_row(struct step *step, size_t row, const void *context)

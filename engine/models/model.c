@@ -11,9 +11,9 @@
 #define MAX_CONFIG_BYTES (16 * MIB)
 
 static const struct family *const families[] = {
-    &deepseek_v41_family, &deepseek_v4_family, &granitemoe_family,
-    &hy_v3_family,        &kimi_k3_family,     &olmoe_family,
-    &qwen3_moe_family,    &qwen3_5_moe_family, &qwen3_5_moe_text_family,
+    &deepseek_v41_family, &deepseek_v4_family,      &glm_moe_dsa_family, &granitemoe_family,
+    &hy_v3_family,        &kimi_k3_family,          &olmoe_family,       &qwen3_moe_family,
+    &qwen3_5_moe_family,  &qwen3_5_moe_text_family,
 };
 
 static bool read_config(struct model *model, const char *path, struct error *err)

@@ -27,9 +27,10 @@ FIXTURES = Path(__file__).resolve().parents[1] / "fixtures"
 PROMPT_TOKENS = 75
 GREEDY_TOKENS = 16
 LOGIT_DEVIATION = 2.0
-# Rounding must not be able to change a choice of expert or of token.
+# Rounding must not be able to change a choice of expert, token or position.
 ROUTER_MARGIN = 1e-3
 GREEDY_MARGIN = 2e-2
+INDEXER_MARGIN = 2e-4
 
 COMMON = {
     "vocab_size": VOCAB,
@@ -168,7 +169,8 @@ def randomise(model: Any) -> None:
 
 def router_scores(router: Any, states: Any, bias: Any = None) -> np.ndarray:
     """What the experts are ranked by. A router that is given a bias adds it to sigmoids."""
-    logits = states @ router.weight.T
+    logits = states.flatten(end_dim=-2) @ router.weight.T
+    bias = getattr(router, "e_score_correction_bias", bias)
     # A sigmoid moves by at most a quarter of what its logit does.
     return np.asarray(logits if bias is None else 4 * (logits.sigmoid() + bias))
 
@@ -185,9 +187,11 @@ def write_reference(checkpoint: Path, target: Path) -> None:
     for seed in range(200):
         scores.clear()
         tokens = np.random.default_rng(seed).integers(len(SPECIAL), VOCAB, PROMPT_TOKENS).tolist()
-        greedy, logits = oracle.decode_greedily(model, tokens, GREEDY_TOKENS)
+        with oracle.TopMargin(getattr(model.config, "index_topk", None)) as indexer:
+            greedy, logits = oracle.decode_greedily(model, tokens, GREEDY_TOKENS)
         if (
             oracle.margin(np.concatenate(scores), model.config.num_experts_per_tok) > ROUTER_MARGIN
+            and indexer.margin > INDEXER_MARGIN
             and oracle.margin(logits[PROMPT_TOKENS - 1 :], 1) > GREEDY_MARGIN
             and len(set(greedy)) >= GREEDY_TOKENS // 2
             and not set(greedy) & set(STOP_IDS)

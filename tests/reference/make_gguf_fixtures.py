@@ -30,6 +30,7 @@ class Conversion:
 # By the name of the checkpoint's folder, which is also that of the GGUF.
 CONVERSIONS = {
     "granitemoe": Conversion("bf16"),
+    "glm_moe_dsa": Conversion("bf16"),
     "hy_v3": Conversion("bf16"),
     "olmoe": Conversion("f16"),
     "qwen3_moe": Conversion("bf16"),
@@ -45,6 +46,8 @@ def convert(llama_cpp: Path, name: str, conversion: Conversion) -> None:
     text_model = importlib.import_module("conversion.base").TextModel
     with (
         mock.patch.object(text_model, "get_vocab_base_pre", return_value=conversion.pre_tokenizer),
+        # This differs only in naming markers that the tiny tokenizer lacks.
+        mock.patch.object(text_model, "_set_vocab_glm", text_model._set_vocab_gpt2),
         mock.patch.object(sys, "argv", [script, *arguments, *conversion.flags]),
     ):
         runpy.run_path(script, run_name="__main__")

@@ -114,6 +114,7 @@ class Layout:
     fused: bool = False
     finish: Callable[[Tensors, dict[str, Any]], None] | None = None
     quantise: Callable[[str, torch.Tensor], tuple[Tensors, torch.Tensor]] | None = None
+    projections: re.Pattern[str] = PROJECTION  # The names that are quantised.
 
 
 TABLE = {
@@ -204,7 +205,7 @@ def make(folder: Path, layout: Layout) -> None:
         layout.finish(stored, config)
     meant = dict(stored)
     for name in meant:
-        if layout.quantise and PROJECTION.search(name):
+        if layout.quantise and layout.projections.search(name):
             parts, meant[name] = layout.quantise(name, meant[name].float())
             stored.update(parts)
     with tempfile.TemporaryDirectory() as scratch:
@@ -216,15 +217,15 @@ def make(folder: Path, layout: Layout) -> None:
     save(folder, stored, config)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description="Makes the tiny checkpoints of Hy3 and Qwen3.6.")
-    parser.add_argument("names", nargs="*", metavar="NAME", help=f"of {', '.join(TABLE)}")
-    names = parser.parse_args().names or TABLE
+def make_named(table: dict[str, Layout], description: str) -> None:
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"of {', '.join(table)}")
+    names = parser.parse_args().names or table
     logging.disable_progress_bar()
     torch.set_num_threads(1)
     for name in names:
-        make(FIXTURES / name, TABLE[name])
+        make(FIXTURES / name, table[name])
 
 
 if __name__ == "__main__":
-    main()
+    make_named(TABLE, "Makes the tiny checkpoints of Hy3 and Qwen3.6.")

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.overrides import TorchFunctionMode
 from transformers import AutoModelForCausalLM
 
 
@@ -31,3 +32,17 @@ def margin(scores: np.ndarray, rank: int) -> float:
     """The smallest gap, over the rows, between the `rank` best scores and the next."""
     ordered = -np.sort(-scores, axis=-1)
     return float((ordered[:, rank - 1] - ordered[:, rank]).min())
+
+
+class TopMargin(TorchFunctionMode):
+    """Watches every `scores.topk(rank)` for the smallest margin, masked scores aside."""
+
+    def __init__(self, rank: int | None) -> None:
+        self.rank, self.margin = rank, np.inf
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if self.rank and func is torch.Tensor.topk and args[1:] == (self.rank,):
+            scores = args[0].flatten(end_dim=-2).numpy()
+            contested = scores[(scores > -1e30).sum(axis=-1) > self.rank]
+            self.margin = min(self.margin, margin(contested, self.rank))
+        return func(*args, **(kwargs or {}))
