@@ -1,6 +1,7 @@
 """The tensors of the official checkpoints, from their configs. A model is a function and a row."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Callable, Iterator
 
 from bench.sparse_checkpoint import Blueprint, Config, Tensor
 
@@ -25,6 +26,28 @@ def weights(shapes: dict[str, tuple[int, ...]]) -> list[Tensor]:
 
 def ffn_shapes(hidden: int, width: int) -> list[tuple[str, int, int]]:
     return [("w1", width, hidden), ("w2", hidden, width), ("w3", width, hidden)]
+
+
+def mlp(hidden: int, width: int) -> list[Tensor]:
+    wide = (width, hidden)
+    return weights({"gate_proj": wide, "up_proj": wide, "down_proj": (hidden, width)})
+
+
+def latent_attention(c: Config) -> list[Tensor]:
+    hidden, heads = c["hidden_size"], c["num_attention_heads"]
+    q_rank, kv_rank = c["q_lora_rank"], c["kv_lora_rank"]
+    plain, rope, value = c["qk_nope_head_dim"], c["qk_rope_head_dim"], c["v_head_dim"]
+    return weights(
+        {
+            "q_a_proj": (q_rank, hidden),
+            "q_a_layernorm": (q_rank,),
+            "q_b_proj": (heads * (plain + rope), q_rank),
+            "kv_a_proj_with_mqa": (kv_rank + rope, hidden),
+            "kv_a_layernorm": (kv_rank,),
+            "kv_b_proj": (heads * (plain + value), kv_rank),
+            "o_proj": (hidden, heads * value),
+        }
+    )
 
 
 # ---- DeepSeek V4.1 Flash ----
@@ -154,26 +177,8 @@ def k3_linear_attention(c: Config) -> list[Tensor]:
 
 
 def k3_full_attention(c: Config) -> list[Tensor]:
-    hidden, heads = c["hidden_size"], c["num_attention_heads"]
-    q_rank, kv_rank = c["q_lora_rank"], c["kv_lora_rank"]
-    plain, rope, value = c["qk_nope_head_dim"], c["qk_rope_head_dim"], c["v_head_dim"]
-    return weights(
-        {
-            "q_a_proj": (q_rank, hidden),
-            "q_a_layernorm": (q_rank,),
-            "q_b_proj": (heads * (plain + rope), q_rank),
-            "kv_a_proj_with_mqa": (kv_rank + rope, hidden),
-            "kv_a_layernorm": (kv_rank,),
-            "kv_b_proj": (heads * (plain + value), kv_rank),
-            "g_proj": (heads * value, hidden),
-            "o_proj": (hidden, heads * value),
-        }
-    )
-
-
-def k3_dense(hidden: int, width: int) -> list[Tensor]:
-    wide = (width, hidden)
-    return weights({"gate_proj": wide, "up_proj": wide, "down_proj": (hidden, width)})
+    width = c["num_attention_heads"] * c["v_head_dim"]
+    return latent_attention(c) + bf16("g_proj.weight", width, c["hidden_size"])
 
 
 def k3_moe(c: Config) -> list[Tensor]:
@@ -182,7 +187,7 @@ def k3_moe(c: Config) -> list[Tensor]:
     tensors = bf16("gate.weight", count, hidden) + f32("gate.e_score_correction_bias", count)
     bridge = {"down_proj": (latent, hidden), "norm": (latent,), "up_proj": (hidden, latent)}
     tensors += under("routed_expert_", weights(bridge))
-    tensors += under("shared_experts.", k3_dense(hidden, c["num_shared_experts"] * width))
+    tensors += under("shared_experts.", mlp(hidden, c["num_shared_experts"] * width))
     for expert in range(count):
         for name, rows, cols in ffn_shapes(latent, width):
             stem = f"experts.{expert}.{name}"
@@ -202,7 +207,7 @@ def kimi_k3(config: Config) -> Shards:
     def file_name(number: int) -> str:
         return f"model-{number:05}-of-{n_layers + 3:06}.safetensors"
 
-    dense = under("mlp.", k3_dense(hidden, c["intermediate_size"]))
+    dense = under("mlp.", mlp(hidden, c["intermediate_size"]))
     moe = under("block_sparse_moe.", k3_moe(c))
     for layer in range(n_layers):
         full = layer + 1 in c["linear_attn_config"]["full_attn_layers"]
@@ -216,6 +221,69 @@ def kimi_k3(config: Config) -> Shards:
     yield file_name(n_layers + 1), once + bf16("language_model.lm_head.weight", vocab, hidden)
 
 
+# ---- GLM-5.2 in fp8 and Hy3 in bf16, with a file for each layer where the vendors cut by size ----
+
+TILE = 128
+DECODER_TABLES = ("model.embed_tokens.weight", "lm_head.weight")
+
+
+def decoder(c: Config, layer_of: Callable[[Config, int], list[Tensor]], draft_norm: str) -> Shards:
+    vocab, hidden, n_layers = c["vocab_size"], c["hidden_size"], c["num_hidden_layers"]
+    norms = weights({"input_layernorm": (hidden,), "post_attention_layernorm": (hidden,)})
+    draft = weights(dict.fromkeys(("enorm", "hnorm", draft_norm), (hidden,)))
+    draft += bf16("eh_proj.weight", hidden, 2 * hidden)
+    count = n_layers + c["num_nextn_predict_layers"] + 1
+    for layer in range(count - 1):
+        tensors = norms + layer_of(c, layer) + (draft if layer >= n_layers else [])
+        file_name = f"model-{layer + 1:05}-of-{count:05}.safetensors"
+        yield file_name, under(f"model.layers.{layer}.", tensors)
+    once = [Tensor(name, "BF16", (vocab, hidden)) for name in DECODER_TABLES]
+    yield f"model-{count:05}-of-{count:05}.safetensors", once + bf16("model.norm.weight", hidden)
+
+
+def routed_experts(count: int, expert: list[Tensor]) -> list[Tensor]:
+    return [each for number in range(count) for each in under(f"mlp.experts.{number}.", expert)]
+
+
+def tiled_fp8(tensors: list[Tensor]) -> list[Tensor]:
+    """The same tensors, with the matrices quantised."""
+    stored = [each for each in tensors if len(each.shape) == 1]
+    for each in tensors:
+        if len(each.shape) == 2:
+            tiles = tuple(math.ceil(size / TILE) for size in each.shape)
+            stored.append(Tensor(each.name, "F8_E4M3", each.shape))
+            stored += f32(f"{each.name}_scale_inv", *tiles)
+    return stored
+
+
+def glm_layer(c: Config, layer: int) -> list[Tensor]:
+    hidden, heads, key = c["hidden_size"], c["index_n_heads"], c["index_head_dim"]
+    tensors = under("self_attn.", tiled_fp8(latent_attention(c)))
+    if layer >= c["num_hidden_layers"] or c["indexer_types"][layer] == "full":
+        indexer = tiled_fp8(weights({"wq_b": (heads * key, c["q_lora_rank"]), "wk": (key, hidden)}))
+        indexer += weights({"weights_proj": (heads, hidden), "k_norm": (key,)})
+        tensors += under("self_attn.indexer.", indexer + bf16("k_norm.bias", key))
+    if layer < c["first_k_dense_replace"]:
+        return tensors + under("mlp.", tiled_fp8(mlp(hidden, c["intermediate_size"])))
+    count, expert = c["n_routed_experts"], tiled_fp8(mlp(hidden, c["moe_intermediate_size"]))
+    tensors += bf16("mlp.gate.weight", count, hidden)
+    tensors += f32("mlp.gate.e_score_correction_bias", count)
+    return tensors + under("mlp.shared_experts.", expert) + routed_experts(count, expert)
+
+
+def hy3_layer(c: Config, layer: int) -> list[Tensor]:
+    hidden, head = c["hidden_size"], c["head_dim"]
+    queries, keys = c["num_attention_heads"] * head, c["num_key_value_heads"] * head
+    tensors = weights({"q_proj": (queries, hidden), "o_proj": (hidden, queries)})
+    tensors += weights({"k_proj": (keys, hidden), "v_proj": (keys, hidden)})
+    tensors = under("self_attn.", tensors + weights({"q_norm": (head,), "k_norm": (head,)}))
+    if layer < c["first_k_dense_replace"]:
+        return tensors + under("mlp.", mlp(hidden, c["intermediate_size"]))
+    count, expert = c["num_experts"], mlp(hidden, c["moe_intermediate_size"])
+    tensors += bf16("mlp.router.gate.weight", count, hidden) + f32("mlp.expert_bias", count)
+    return tensors + under("mlp.shared_mlp.", expert) + routed_experts(count, expert)
+
+
 BLUEPRINTS = {
     "deepseek_v41": Blueprint(
         deepseek_v41,
@@ -226,6 +294,24 @@ BLUEPRINTS = {
         bias="layers.1.ffn.gate.bias",
         experts="layers.1.ffn.experts.",
         side_files=("tokenizer.json",),
+    ),
+    "glm_moe_dsa": Blueprint(
+        lambda config: decoder(config, glm_layer, "shared_head.norm"),
+        published={"tensors": 118_629},  # For GLM-5.3, whose config has the same sizes.
+        token_tables=DECODER_TABLES,
+        random=r"(norm|mlp\.gate)\.weight$",
+        router="model.layers.3.mlp.gate.weight",
+        bias="model.layers.3.mlp.gate.e_score_correction_bias",
+        experts="model.layers.3.mlp.experts.",
+    ),
+    "hy_v3": Blueprint(
+        lambda config: decoder(config, hy3_layer, "final_layernorm"),
+        published={},
+        token_tables=DECODER_TABLES,
+        random=r"(norm|router\.gate)\.weight$",
+        router="model.layers.1.mlp.router.gate.weight",
+        bias="model.layers.1.mlp.expert_bias",
+        experts="model.layers.1.mlp.experts.",
     ),
     "kimi_k3": Blueprint(
         kimi_k3,

@@ -42,7 +42,12 @@ class Goal:
     coordinator_gb: float | None = None
 
 
-GOALS = {"deepseek_v41": Goal(4.51, ready_s=60, coordinator_gb=12), "kimi_k3": Goal(25.83)}
+GOALS = {
+    "deepseek_v41": Goal(4.51, ready_s=60, coordinator_gb=12),
+    "glm_moe_dsa": Goal(22.65),
+    "hy_v3": Goal(23.86),
+    "kimi_k3": Goal(25.83),
+}
 
 
 @dataclass

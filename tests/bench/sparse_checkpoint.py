@@ -17,6 +17,7 @@ Config = dict[str, Any]
 # In the order in which safetensors lays them out.
 DTYPE_BYTES = {"F32": 4, "BF16": 2, "F8_E8M0": 1, "F8_E4M3": 1, "I8": 1, "U8": 1}
 SCALE_OF_ONE = 127  # As an E8M0 byte.
+TILE_SCALE = 1e-4  # Random E4M3 codes have a deviation near 100.
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,6 +55,10 @@ def random_bytes(tensor: Tensor, seed: str, rows: int | None = None) -> bytes:
     """Values of a trained model's size, for the whole tensor or so many of its rows."""
     random = np.random.default_rng(zlib.crc32(seed.encode()))
     count = math.prod(tensor.shape) if rows is None else rows * tensor.shape[-1]
+    if tensor.name.endswith("scale_inv"):
+        return encode((1 + random.random(count, np.float32)) * np.float32(TILE_SCALE), tensor.dtype)
+    if tensor.dtype == "F8_E4M3":  # An even code is never NaN.
+        return (random.integers(0, 128, count, np.uint8) * np.uint8(2)).tobytes()
     if "scale" in tensor.name:
         return random.integers(SCALE_OF_ONE - 8, SCALE_OF_ONE - 6, count, np.uint8).tobytes()
     if DTYPE_BYTES[tensor.dtype] == 1:
