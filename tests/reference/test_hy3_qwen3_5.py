@@ -4,22 +4,11 @@ import json
 
 import pytest
 
-from support.checkpoints import copy, editing_json, reference, tokenizer_of
+from support.checkpoints import ABSENT, changed, copy, editing_json, reference, tokenizer_of
 from support.programs import FIXTURES, shimmer, vendor_file
 from support.runs import assert_same_bits, refusal, run
 
 HY3, QWEN = FIXTURES / "hy_v3", FIXTURES / "qwen3_5_moe"
-ABSENT = object()
-
-
-def changed(fixture, target, changes):
-    with editing_json(copy(fixture, target) / "config.json") as config:
-        text = config.get("text_config", config)
-        for key, value in changes.items():
-            text[key] = value
-            if value is ABSENT:
-                del text[key]
-    return target
 
 
 @pytest.mark.parametrize(

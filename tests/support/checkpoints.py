@@ -22,6 +22,7 @@ MODELS = sorted(path.parent for path in FIXTURES.glob("*/logits.f32"))
 ROUNDED = sorted(path.parent for path in FIXTURES.glob("*/logits-rounded.f32"))
 VARIANTS = sorted(FIXTURES.glob("*/variants/*"))
 PROMPT = [40, 270, 7, 133, 299, 81, 12, 205, 66]
+ABSENT = object()
 
 
 def name_of(fixture):
@@ -58,6 +59,17 @@ def editing_json(path):
     value = json.loads(path.read_text())
     yield value
     path.write_text(json.dumps(value, indent=2))
+
+
+def changed(fixture, target, changes):
+    """A copy whose config has other values, or lacks those given as ABSENT."""
+    with editing_json(copy(fixture, target) / "config.json") as config:
+        text = config.get("text_config", config)
+        for key, value in changes.items():
+            text[key] = value
+            if value is ABSENT:
+                del text[key]
+    return target
 
 
 @contextlib.contextmanager

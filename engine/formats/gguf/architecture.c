@@ -2,11 +2,14 @@
 
 #include "engine/base/common.h"
 
+#include <inttypes.h>
 #include <stdio.h>
 
+#define MAX_LAYERS 1024
+
 static const struct gguf_architecture *const architectures[] = {
-    &gguf_deepseek41, &gguf_granitemoe, &gguf_hy_v3,    &gguf_kimi_k3,
-    &gguf_olmoe,      &gguf_qwen35moe,  &gguf_qwen3moe,
+    &gguf_deepseek41, &gguf_glm_dsa, &gguf_granitemoe, &gguf_hy_v3,
+    &gguf_kimi_k3,    &gguf_olmoe,   &gguf_qwen35moe,  &gguf_qwen3moe,
 };
 
 static const struct gguf_rename shared_keys[] = {
@@ -137,6 +140,46 @@ void gguf_append_members(struct buffer *config, const struct gguf_model *model,
             gguf_append_json(config, value);
         }
     }
+}
+
+/* block_count includes the trailing draft blocks, whether or not the file has their tensors. */
+bool gguf_append_layers(const struct gguf_model *model, struct buffer *config,
+                        const struct gguf_layer_kinds *kinds, struct error *err)
+{
+    int64_t n_blocks = gguf_int(gguf_key(model, "block_count"), 0, 0);
+    int64_t n_drafts = gguf_int(gguf_key(model, "nextn_predict_layers"), 0, 0);
+    if (n_drafts < 0 || n_drafts >= n_blocks || n_blocks > MAX_LAYERS)
+        return error_set(err, ERROR_INVALID,
+                         "its block_count must be above nextn_predict_layers, and at most %d",
+                         MAX_LAYERS);
+    if (n_drafts > 0 && !gguf_tensor(model, "blk.0.attn_norm.weight"))
+        return error_set(err, ERROR_INVALID,
+                         "it holds only a draft (MTP) layer; choose the whole model's file");
+    buffer_printf(config, ",\n\"num_hidden_layers\": %" PRId64 ",\n\"%s\": [", n_blocks - n_drafts,
+                  kinds->key);
+    for (int64_t id = 0; id < n_blocks - n_drafts; id++) {
+        char name[64];
+        snprintf(name, sizeof name, "blk.%" PRId64 ".%s", id, kinds->tensor);
+        buffer_printf(config, "%s\"%s\"", id ? ", " : "",
+                      gguf_tensor(model, name) ? kinds->with : kinds->without);
+    }
+    buffer_append_text(config, "]");
+    return true;
+}
+
+void gguf_append_latent_sizes(struct buffer *config, const struct gguf_model *model)
+{
+    /* head_count_kv is that of the latent cache, which all heads share. */
+    static const struct gguf_rename keys[] = {
+        {"attention.head_count", "num_key_value_heads"},
+        {"attention.value_length_mla", "v_head_dim"},
+        {"rope.dimension_count", "qk_rope_head_dim"},
+        {0},
+    };
+    uint64_t key_dim = (uint64_t)gguf_int(gguf_key(model, "attention.key_length_mla"), 0, 0);
+    uint64_t rope_dim = (uint64_t)gguf_int(gguf_key(model, "rope.dimension_count"), 0, 0);
+    gguf_append_members(config, model, keys);
+    buffer_printf(config, ",\n\"qk_nope_head_dim\": %" PRIu64, key_dim - rope_dim);
 }
 
 static void append_rope_scaling(struct buffer *config, const struct gguf_model *model)

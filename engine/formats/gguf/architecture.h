@@ -55,10 +55,11 @@ struct gguf_architecture {
 
 extern const struct gguf_architecture gguf_granitemoe, gguf_olmoe, gguf_qwen3moe;
 extern const struct gguf_architecture gguf_hy_v3, gguf_qwen35moe;
-extern const struct gguf_architecture gguf_deepseek41, gguf_kimi_k3;
+extern const struct gguf_architecture gguf_deepseek41, gguf_glm_dsa, gguf_kimi_k3;
 
 /* The names that transformers gives to the tensors of a plain decoder (decoders.c). */
 extern const struct gguf_rename gguf_usual_tensors[], gguf_usual_layer_tensors[];
+extern const struct gguf_rename gguf_latent_layer_tensors[];
 
 /* ---- For an architecture's functions. ---- */
 
@@ -70,6 +71,17 @@ const char *gguf_scoring(const struct gguf_model *model);
 /* Appends a comma and a member for each of the keys that the model has. */
 void gguf_append_members(struct buffer *config, const struct gguf_model *model,
                          const struct gguf_rename *keys);
+/* Appends the sizes of latent attention's heads. */
+void gguf_append_latent_sizes(struct buffer *config, const struct gguf_model *model);
+
+/* A config's list with `with` for each layer that has the tensor, and else `without`. */
+struct gguf_layer_kinds {
+    const char *key, *tensor, *with, *without;
+};
+
+/* Appends that list, and the number of layers without the draft ones. */
+bool gguf_append_layers(const struct gguf_model *model, struct buffer *config,
+                        const struct gguf_layer_kinds *kinds, struct error *err);
 
 /* ---- For the source. ---- */
 

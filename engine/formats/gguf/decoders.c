@@ -24,6 +24,17 @@ const struct gguf_rename gguf_usual_layer_tensors[] = {
     {0},
 };
 
+const struct gguf_rename gguf_latent_layer_tensors[] = {
+    {"attn_q_a.", "self_attn.q_a_proj."},
+    {"attn_q_b.", "self_attn.q_b_proj."},
+    {"attn_q_a_norm.", "self_attn.q_a_layernorm."},
+    {"attn_kv_a_mqa.", "self_attn.kv_a_proj_with_mqa."},
+    {"attn_kv_a_norm.", "self_attn.kv_a_layernorm."},
+    {"attn_k_b.", "self_attn.attn_k_b."},
+    {"attn_v_b.", "self_attn.attn_v_b."},
+    {0},
+};
+
 #define PLAIN_DECODER                                                                              \
     .tensors = gguf_usual_tensors, .layer_prefix = "model.layers.", .bank_prefix = ""
 

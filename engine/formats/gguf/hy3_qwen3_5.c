@@ -3,9 +3,6 @@
 #include "engine/formats/gguf/architecture.h"
 
 #include <inttypes.h>
-#include <stdio.h>
-
-#define MAX_LAYERS 1024
 
 static int64_t key_int(const struct gguf_model *model, const char *key, int64_t otherwise)
 {
@@ -17,36 +14,6 @@ static int64_t key_ratio(const struct gguf_model *model, const char *key, const 
 {
     int64_t divisor = key_int(model, divisor_key, 0);
     return divisor > 0 ? key_int(model, key, 0) / divisor : 0;
-}
-
-/* A config's list with `with` for each layer that has the tensor, and else `without`. */
-struct layer_kinds {
-    const char *key, *tensor, *with, *without;
-};
-
-/* block_count includes the trailing draft blocks, whether or not the file has their tensors. */
-static bool append_layers(const struct gguf_model *model, struct buffer *config,
-                          const struct layer_kinds *kinds, struct error *err)
-{
-    int64_t n_blocks = key_int(model, "block_count", 0);
-    int64_t n_drafts = key_int(model, "nextn_predict_layers", 0);
-    if (n_drafts < 0 || n_drafts >= n_blocks || n_blocks > MAX_LAYERS)
-        return error_set(err, ERROR_INVALID,
-                         "its block_count must be above nextn_predict_layers, and at most %d",
-                         MAX_LAYERS);
-    if (n_drafts > 0 && !gguf_tensor(model, "blk.0.attn_norm.weight"))
-        return error_set(err, ERROR_INVALID,
-                         "it holds only a draft (MTP) layer; choose the whole model's file");
-    buffer_printf(config, ",\n\"num_hidden_layers\": %" PRId64 ",\n\"%s\": [", n_blocks - n_drafts,
-                  kinds->key);
-    for (int64_t id = 0; id < n_blocks - n_drafts; id++) {
-        char name[64];
-        snprintf(name, sizeof name, "blk.%" PRId64 ".%s", id, kinds->tensor);
-        buffer_printf(config, "%s\"%s\"", id ? ", " : "",
-                      gguf_tensor(model, name) ? kinds->with : kinds->without);
-    }
-    buffer_append_text(config, "]");
-    return true;
 }
 
 /* ---- Hy3 ---- */
@@ -72,15 +39,15 @@ static const struct gguf_rename hy3_layer_tensors[] = {
 
 static bool configure_hy3(const struct gguf_model *model, struct buffer *config, struct error *err)
 {
-    static const struct layer_kinds kinds = {"mlp_layer_types", "ffn_gate_inp.weight", "sparse",
-                                             "dense"};
+    static const struct gguf_layer_kinds kinds = {"mlp_layer_types", "ffn_gate_inp.weight",
+                                                  "sparse", "dense"};
     int64_t n_shared =
         key_ratio(model, "expert_shared_feed_forward_length", "expert_feed_forward_length");
     if (n_shared > 0)
         buffer_printf(config, ",\n\"num_shared_experts\": %" PRId64, n_shared);
     if (key_int(model, "expert_gating_func", GATING_SIGMOID) != GATING_SIGMOID)
         buffer_append_text(config, ",\n\"moe_router_use_sigmoid\": false");
-    return append_layers(model, config, &kinds, err);
+    return gguf_append_layers(model, config, &kinds, err);
 }
 
 const struct gguf_architecture gguf_hy_v3 = {
@@ -140,8 +107,8 @@ static const struct gguf_rename qwen_layer_tensors[] = {
 
 static bool configure_qwen(const struct gguf_model *model, struct buffer *config, struct error *err)
 {
-    static const struct layer_kinds kinds = {"layer_types", "ssm_a", "linear_attention",
-                                             "full_attention"};
+    static const struct gguf_layer_kinds kinds = {"layer_types", "ssm_a", "linear_attention",
+                                                  "full_attention"};
     /* Ollama gives a count for each layer, which is 0 for the recurrent ones. */
     struct gguf_value kv_heads = gguf_key(model, "attention.head_count_kv");
     int64_t n_kv_heads = 0;
@@ -150,7 +117,7 @@ static bool configure_qwen(const struct gguf_model *model, struct buffer *config
     buffer_printf(config,
                   ",\n\"num_key_value_heads\": %" PRId64 ",\n\"linear_value_head_dim\": %" PRId64,
                   n_kv_heads, key_ratio(model, "ssm.inner_size", "ssm.time_step_rank"));
-    return append_layers(model, config, &kinds, err);
+    return gguf_append_layers(model, config, &kinds, err);
 }
 
 const struct gguf_architecture gguf_qwen35moe = {

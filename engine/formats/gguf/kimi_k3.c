@@ -3,8 +3,6 @@
 
 #include "engine/base/common.h"
 
-#include <inttypes.h>
-
 #define MODEL "language_model.model."
 #define MOE "block_sparse_moe."
 
@@ -12,9 +10,6 @@ static const struct gguf_rename keys[] = {
     {"attn_res.block_size", "attn_res_block_size"},
     {"activation.situ_beta", "activation_situ_beta"},
     {"activation.situ_linear_beta", "activation_situ_linear_beta"},
-    {"attention.head_count", "num_key_value_heads"},
-    {"attention.value_length_mla", "v_head_dim"},
-    {"rope.dimension_count", "qk_rope_head_dim"},
     {"expert_used_count", "num_experts_per_token"},
     {"expert_shared_count", "num_shared_experts"},
     {"expert_latent_length", "routed_expert_hidden_size"},
@@ -53,13 +48,6 @@ static const struct gguf_rename layer_tensors[] = {
     {"ssm_norm.", "self_attn.o_norm."},
     {"ssm_dt.bias", "self_attn.dt_bias"},
     {"ssm_a", "self_attn.ssm_a"},
-    {"attn_q_a.", "self_attn.q_a_proj."},
-    {"attn_q_b.", "self_attn.q_b_proj."},
-    {"attn_q_a_norm.", "self_attn.q_a_layernorm."},
-    {"attn_kv_a_mqa.", "self_attn.kv_a_proj_with_mqa."},
-    {"attn_kv_a_norm.", "self_attn.kv_a_layernorm."},
-    {"attn_k_b.", "self_attn.attn_k_b."},
-    {"attn_v_b.", "self_attn.attn_v_b."},
     {"attn_gate.", "self_attn.g_proj."},
     {"ffn_gate_inp.", MOE "gate."},
     {"exp_probs_b.bias", MOE "gate.e_score_correction_bias"},
@@ -94,14 +82,13 @@ static void append_layers(struct buffer *config, const struct gguf_model *model,
 static bool configure(const struct gguf_model *model, struct buffer *config, struct error *err)
 {
     (void)err;
-    uint64_t key_dim = (uint64_t)gguf_int(gguf_key(model, "attention.key_length_mla"), 0, 0);
-    uint64_t rope_dim = (uint64_t)gguf_int(gguf_key(model, "rope.dimension_count"), 0, 0);
+    gguf_append_latent_sizes(config, model);
     buffer_printf(config,
-                  ",\n\"qk_nope_head_dim\": %" PRIu64 ",\n\"mla_use_output_gate\": %s,\n"
+                  ",\n\"mla_use_output_gate\": %s,\n"
                   "\"latent_moe_use_norm\": %s,\n\"moe_router_activation_func\": \"%s\",\n"
                   "\"linear_attn_config\": {\"use_full_rank_gate\": true",
-                  key_dim - rope_dim, has_tensor(model, ".attn_gate."),
-                  has_tensor(model, ".ffn_routed_norm."), gguf_scoring(model));
+                  has_tensor(model, ".attn_gate."), has_tensor(model, ".ffn_routed_norm."),
+                  gguf_scoring(model));
     gguf_append_members(config, model, kda_keys);
     append_layers(config, model, false);
     append_layers(config, model, true);
@@ -116,7 +103,7 @@ const struct gguf_architecture gguf_kimi_k3 = {
     .constants = "\"hidden_act\": \"situ\", \"mla_use_nope\": true",
     .configure = configure,
     .tensors = tensors,
-    .layer_tensors = {layer_tensors, gguf_usual_layer_tensors},
+    .layer_tensors = {layer_tensors, gguf_latent_layer_tensors, gguf_usual_layer_tensors},
     .layer_prefix = MODEL "layers.",
     .bank_prefix = MOE,
     .ignores_template = true,
