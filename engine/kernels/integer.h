@@ -42,6 +42,7 @@ void round_inputs_avx2(const float *values, size_t count, bool evens_first, void
 
 void band_scalar(const struct band *band);
 void band_avx2(const struct band *band);
+void band_avx512(const struct band *band);
 
 void decode_integer_scalar(const struct matrix *matrix, size_t row, size_t col, size_t n_cols,
                            float *out);

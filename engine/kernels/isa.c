@@ -19,10 +19,36 @@ static bool has_avx2(void)
 }
 #endif
 
+#ifdef HAVE_AVXVNNI
+/* It uses the registers of AVX2. Older compilers have no name for this feature. */
+static bool has_avxvnni(void)
+{
+    unsigned last_subleaf, eax, ebx, ecx, edx;
+    return has_avx2() && __get_cpuid_count(7, 0, &last_subleaf, &ebx, &ecx, &edx) &&
+           last_subleaf >= 1 && __get_cpuid_count(7, 1, &eax, &ebx, &ecx, &edx) && (eax & 1U << 4);
+}
+#endif
+
+#ifdef HAVE_AVX512
+/* The builtin also checks that the operating system saves the wide registers and the masks. */
+static bool has_avx512(void)
+{
+    return has_avx2() && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
+           __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512vnni");
+}
+#endif
+
 static const struct isa isas[] = {
     {"scalar", always, weight_kernels_scalar, &vector_kernels_scalar, &recurrence_kernels_scalar},
 #if defined(__x86_64__)
     {"avx2", has_avx2, weight_kernels_avx2, &vector_kernels_avx2, &recurrence_kernels_avx2},
+#endif
+#ifdef HAVE_AVXVNNI
+    {"avxvnni", has_avxvnni, weight_kernels_avxvnni, &vector_kernels_avx2,
+     &recurrence_kernels_avx2},
+#endif
+#ifdef HAVE_AVX512
+    {"avx512", has_avx512, weight_kernels_avx512, &vector_kernels_avx2, &recurrence_kernels_avx2},
 #endif
 };
 

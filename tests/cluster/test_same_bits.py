@@ -44,9 +44,10 @@ def test_workers_threads_chunks_and_cache(model, mode, flags):
 @pytest.mark.skipif(not HAS_AVX2, reason="this CPU has no AVX2")
 @every_model
 @both_modes
-def test_scalar_equals_avx2(model, mode):
+def test_scalar_equals_the_fastest_set(model, mode):
     scalar, chosen = answer(model, *mode, "--isa", "scalar"), baseline(model, *mode)
-    assert (scalar.report["isa"], chosen.report["isa"]) == ("scalar", "avx2")
+    assert scalar.report["isa"] == "scalar"
+    assert chosen.report["isa"] in ("avx2", "avxvnni", "avx512")
     assert_same_bits(scalar, chosen)
 
 

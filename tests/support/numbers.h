@@ -150,7 +150,7 @@ static inline void random_blocks(const struct matrix *matrix, uint8_t *codes, ui
     size_t n_scales = matrix_bytes(matrix->type, matrix->rows, matrix->cols) - n_codes;
     for (size_t i = 0; i < n_codes; i++)
         codes[i] = (uint8_t)lrand48();
-    for (size_t i = 0; i < n_scales; i += format->planes[PLANE_SCALES].block_bytes)
+    for (size_t i = 0; scales && i < n_scales; i += format->planes[PLANE_SCALES].block_bytes)
         random_scale(format->scale, matrix->type == WEIGHT_MXFP4 ? 0x1p-5F : 0x1p-11F, scales + i);
     for (size_t i = 0; !n_scales && i < n_codes; i += format->planes[PLANE_CODES].block_bytes)
         random_gguf_scales(matrix->type, codes + i);
