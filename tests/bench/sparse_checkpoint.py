@@ -58,7 +58,7 @@ def random_bytes(tensor: Tensor, seed: str, rows: int | None = None) -> bytes:
     if tensor.name.endswith("scale_inv"):
         return encode((1 + random.random(count, np.float32)) * np.float32(TILE_SCALE), tensor.dtype)
     if tensor.dtype == "F8_E4M3":  # An even code is never NaN.
-        return (random.integers(0, 128, count, np.uint8) * np.uint8(2)).tobytes()
+        return bytes(random.integers(0, 128, count, np.uint8) * np.uint8(2))
     if "scale" in tensor.name:
         return random.integers(SCALE_OF_ONE - 8, SCALE_OF_ONE - 6, count, np.uint8).tobytes()
     if DTYPE_BYTES[tensor.dtype] == 1:

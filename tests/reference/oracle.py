@@ -34,7 +34,7 @@ def margin(scores: np.ndarray, rank: int) -> float:
     return float((ordered[:, rank - 1] - ordered[:, rank]).min())
 
 
-class TopMargin(TorchFunctionMode):
+class TopMargin(TorchFunctionMode):  # type: ignore[misc]  # mypy is not shown torch.
     """Watches every `scores.topk(rank)` for the smallest margin, masked scores aside."""
 
     def __init__(self, rank: int | None) -> None:
