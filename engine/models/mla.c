@@ -36,9 +36,6 @@ void mla_bind(struct binder *binder, struct mla_layer *layer, const struct mla *
     const struct latent_shape *shape = &mla->shape;
     enum weight_type plain = binder->assumed_type;
     layer->mla = mla;
-    bind_vector(binder, &layer->q_a_norm, mla->q_rank, "%sself_attn.q_a_layernorm.weight", prefix);
-    bind_vector(binder, &layer->kv_a_norm, shape->rank, "%sself_attn.kv_a_layernorm.weight",
-                prefix);
     binder->assumed_type = mla->assumed_type;
     bind_matrix(binder, &layer->q_a, mla->q_rank, mla->hidden, "%sself_attn.q_a_proj.weight",
                 prefix);
@@ -49,6 +46,9 @@ void mla_bind(struct binder *binder, struct mla_layer *layer, const struct mla *
                 prefix);
     bind_latent_up(binder, &layer->kv_b, shape, "%sself_attn.", prefix);
     binder->assumed_type = plain;
+    bind_vector(binder, &layer->q_a_norm, mla->q_rank, "%sself_attn.q_a_layernorm.weight", prefix);
+    bind_vector(binder, &layer->kv_a_norm, shape->rank, "%sself_attn.kv_a_layernorm.weight",
+                prefix);
     layer->cache = bind_state(binder, latent_position_bytes(shape), 1);
 }
 
