@@ -1,19 +1,28 @@
 pkg_check_modules(cmocka REQUIRED IMPORTED_TARGET cmocka)
-pkg_check_modules(fuse3 REQUIRED IMPORTED_TARGET fuse3)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/tests)
 
 # unit/test_*.c are cmocka suites. Each other C file is a program that a test or benchmark runs.
 file(GLOB sources CONFIGURE_DEPENDS unit/*.c tools/*.c bench/*.c)
+set(libraries coordinator worker)
+if(NOT SHIMMER_COORDINATOR)
+  # A worker's build has only the suites that check its arithmetic.
+  list(FILTER sources INCLUDE REGEX
+    "/test_((matrix|vector)_kernels|attention|delta_rule|expert_slices|weight_formats)\\.c$")
+  set(libraries worker)
+endif()
 foreach(source ${sources})
   get_filename_component(name ${source} NAME_WE)
   add_executable(${name} ${source})
-  target_link_libraries(${name} PRIVATE coordinator worker)
+  target_link_libraries(${name} PRIVATE ${libraries})
   if(name MATCHES "^test_")
     target_link_libraries(${name} PRIVATE PkgConfig::cmocka)
     add_test(NAME ${name} COMMAND ${name} WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
   endif()
 endforeach()
-target_link_libraries(slowdisk PRIVATE PkgConfig::fuse3)
+if(TARGET slowdisk)
+  pkg_check_modules(fuse3 REQUIRED IMPORTED_TARGET fuse3)
+  target_link_libraries(slowdisk PRIVATE PkgConfig::fuse3)
+endif()
 
 # The AVX-VNNI and AVX-512 sources again, through SIMDe 0.7.4 or later. Their objects come before
 # the engine's, so the suite that links them runs on any CPU with AVX2.

@@ -38,6 +38,15 @@ static bool has_avx512(void)
 }
 #endif
 
+#if defined(__aarch64__)
+#include <sys/auxv.h>
+
+static bool has_dot_products(void)
+{
+    return getauxval(AT_HWCAP) & HWCAP_ASIMDDP;
+}
+#endif
+
 static const struct isa isas[] = {
     {"scalar", always, weight_kernels_scalar, &vector_kernels_scalar, &recurrence_kernels_scalar},
 #if defined(__x86_64__)
@@ -49,6 +58,9 @@ static const struct isa isas[] = {
 #endif
 #ifdef HAVE_AVX512
     {"avx512", has_avx512, weight_kernels_avx512, &vector_kernels_avx2, &recurrence_kernels_avx2},
+#endif
+#if defined(__aarch64__)
+    {"neon", has_dot_products, weight_kernels_neon, &vector_kernels_neon, &recurrence_kernels_neon},
 #endif
 };
 

@@ -148,5 +148,7 @@ extern const struct weight_kernels weight_kernels_scalar[WEIGHT_TYPE_COUNT];
 extern const struct weight_kernels weight_kernels_avx2[WEIGHT_TYPE_COUNT];
 extern const struct weight_kernels weight_kernels_avxvnni[WEIGHT_TYPE_COUNT];
 extern const struct weight_kernels weight_kernels_avx512[WEIGHT_TYPE_COUNT];
+extern const struct weight_kernels weight_kernels_neon[WEIGHT_TYPE_COUNT];
+extern const struct vector_kernels vector_kernels_neon;
 extern const struct vector_kernels vector_kernels_scalar;
 extern const struct vector_kernels vector_kernels_avx2;

@@ -30,3 +30,4 @@ struct recurrence_kernels {
 
 extern const struct recurrence_kernels recurrence_kernels_scalar;
 extern const struct recurrence_kernels recurrence_kernels_avx2;
+extern const struct recurrence_kernels recurrence_kernels_neon;

@@ -67,9 +67,9 @@ class Worker:
 
 
 @contextlib.contextmanager
-def worker(model, *flags, listen="127.0.0.1:0", launcher=()):
+def worker(model, *flags, listen="127.0.0.1:0", launcher=(), program=WORKER):
     """A worker that is ready. Unless the test kills it, it must last, and end well on SIGTERM."""
-    command = [*launcher, WORKER, *(["--model", model] if model else []), *flags]
+    command = [*launcher, program, *(["--model", model] if model else []), *flags]
     command += ["--listen", listen] if listen else []
     with (
         tempfile.NamedTemporaryFile() as log,

@@ -241,8 +241,11 @@ static void test_bad_settings_are_refused_with_the_choices(void **state)
     assert_string_equal(isa_find("auto", &err)->name, compute_isa(*computes));
 }
 
-int main(void)
+/* An argument is a pattern for the tests to leave out. */
+int main(int argc, char **argv)
 {
+    if (argc > 1)
+        cmocka_set_skip_filter(argv[1]);
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_products_agree_for_every_tail_and_batch),
         cmocka_unit_test(test_block_products_agree_for_every_tail_and_batch),
