@@ -36,7 +36,7 @@ static const struct option_spec specs[] = {
     {"threads", 't', OPTION_INT, FIELD(threads), "N", "threads (default: one for each core)", 1,
      POOL_MAX_THREADS},
     {"isa", 0, OPTION_TEXT, FIELD(isa), "NAME",
-     "scalar, avx2, avxvnni or avx512 (default: the best here)"},
+     "scalar, avx2, avxvnni, avx512 or neon (default: the best here)"},
     {"parent", 0, OPTION_INT, FIELD(parent), "PID", "end when this parent process does", 1,
      INT32_MAX},
     {0},

@@ -25,7 +25,7 @@ const struct option_spec runner_specs[] = {
     {"chunk", 0, OPTION_INT, RUNNER(chunk), "N", "prompt tokens computed together (default 512)", 1,
      MAX_COMPUTE_ROWS},
     {"isa", 0, OPTION_TEXT, RUNNER(isa), "NAME",
-     "scalar, avx2, avxvnni or avx512 (default: the best here)"},
+     "scalar, avx2, avxvnni, avx512 or neon (default: the best here)"},
     {"trunk", 0, OPTION_TEXT, RUNNER(trunk), "q8|q4",
      "quantise the trunk, once, to fit less memory (default: as stored)"},
     {"precise", 0, OPTION_FLAG, RUNNER(precise), .help = "keep activations and caches in f32"},
