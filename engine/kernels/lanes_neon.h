@@ -73,7 +73,7 @@ INLINE float32x4_t widen_f16(uint16x4_t codes)
 
 INLINE void prefetch(uintptr_t address)
 {
-    __builtin_prefetch((const void *)address, 0, 2);
+    __builtin_prefetch((const void *)address, 0, 2); // NOLINT(performance-no-int-to-ptr)
 }
 
 void band_neon(const struct band *band);
