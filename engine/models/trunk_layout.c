@@ -50,7 +50,9 @@ struct matrix trunk_entry_shape(const struct model *model, const struct trunk_en
     const struct matrix *stored = &entry->shape;
     if (entry->role != TRUNK_MATRIX || entry->sensitive)
         return *stored;
-    if (precision == TRUNK_Q4 && stored->rows == model->vocab)
+    /* The head suffers most from rounding, and so does a projection that narrows its input, such as
+     * that of the values. Those are a small part of a large model's bytes. */
+    if (precision == TRUNK_Q4 && (stored->rows == model->vocab || 2 * stored->rows <= stored->cols))
         precision = TRUNK_Q8;
     for (size_t i = 0; i < precisions[precision].n_types; i++) {
         enum weight_type type = precisions[precision].types[i];
