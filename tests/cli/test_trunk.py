@@ -106,10 +106,13 @@ def test_nothing_is_quantised_unless_asked(small_model, shimmer_home):
     assert "q8, q4" in refusal("run", small_model, "--tokens", 1, "--trunk", "q3", code=2)
 
 
-def test_routers_and_embeddings_stay_as_stored_and_the_head_keeps_8_bits(tmp_path, shimmer_home):
+def test_routers_and_embeddings_stay_as_stored_and_delicate_matrices_keep_8_bits(
+    tmp_path, shimmer_home
+):
     model = write_model(tmp_path / "model", Widths(2048, 8, 2), 1, 64, "bf16")
     run(model, "--trunk", "q4", tokens=[1], n=1)
-    attention, head = 4 * 64 * 2048 * 4.5 / 8, 1024 * 2048 * 8.5 / 8
+    # Q, K and V narrow their input here, and O does not.
+    attention, head = 64 * 2048 * (3 * 8.5 + 4.5) / 8, 1024 * 2048 * 8.5 / 8
     assert kept_files(shimmer_home)[0].stat().st_size == 4096 + attention + head
 
 
@@ -221,7 +224,7 @@ def test_the_large_families_stream_with_the_same_bits(family):
 @pytest.mark.parametrize("precision", ["stored", "q8"])
 def test_the_user_is_told_the_cost_and_the_remedy(deep_model, precision):
     flags = ["--trunk", precision, "--chunk", 4]
-    streamed = run(deep_model, *flags, tokens=PROMPT, launcher=launcher_claiming(125 * MB))
+    streamed = run(deep_model, *flags, tokens=PROMPT, launcher=launcher_claiming(157 * MB))
     assert re.search(
         rf"[\d.]+ MB is {STREAMING}, which takes [\d.]+ m?s at the measured [\d.]+ [MG]B/s\. "
         r"It needs [\d.]+ MB more memory.*--trunk q4 makes it [\d.]+ MB, which fits",

@@ -7,6 +7,9 @@ from pathlib import Path
 
 import pytest
 
+# The client reads HF_ENDPOINT when it is imported, which must be before a test points it elsewhere.
+from huggingface_hub import snapshot_download
+
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("SHIMMER_BUILD", ROOT / "build")).resolve()
 SHIMMER = BUILD / "bin" / "shimmer"
@@ -40,8 +43,6 @@ def vendor_file(name):
 
 @functools.cache
 def _download_real_model(patterns):
-    from huggingface_hub import snapshot_download
-
     try:
         return Path(snapshot_download(REAL_MODEL, allow_patterns=list(patterns)))
     except Exception as error:  # The client's failures share no narrower base class.
