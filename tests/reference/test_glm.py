@@ -65,7 +65,7 @@ def test_spellings_of_a_config_give_the_same_bits(changes, tmp_path):
         {"indexer_rope_interleave": False},
         {"attention_bias": True},
     ],
-    ids=str,
+    ids=",".join,
 )
 def test_a_wrong_config_is_refused_by_its_key(changes, tmp_path):
     message = refusal("run", changed(GLM, tmp_path / "model", changes), "--tokens", 5)
