@@ -224,7 +224,7 @@ def test_the_large_families_stream_with_the_same_bits(family):
 @pytest.mark.parametrize("precision", ["stored", "q8"])
 def test_the_user_is_told_the_cost_and_the_remedy(deep_model, precision):
     flags = ["--trunk", precision, "--chunk", 4]
-    streamed = run(deep_model, *flags, tokens=PROMPT, launcher=launcher_claiming(157 * MB))
+    streamed = run(deep_model, *flags, tokens=PROMPT, launcher=launcher_claiming(153 * MB))
     assert re.search(
         rf"[\d.]+ MB is {STREAMING}, which takes [\d.]+ m?s at the measured [\d.]+ [MG]B/s\. "
         r"It needs [\d.]+ MB more memory.*--trunk q4 makes it [\d.]+ MB, which fits",
