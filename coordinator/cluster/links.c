@@ -5,7 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define CONNECT_S 3.0
+#define CONNECT_WAIT_MS 100
+#define CONNECT_WAITS 30
 #define PING_PERIOD_S 0.25
 /* A worker answers pings between turns of a tenth of a second, so this much silence is a fault.
  * A slow link earns more time for the bytes that it has to carry first. */
@@ -47,7 +48,6 @@ struct links *links_open(const struct roster *addresses, size_t n_optional, stru
         links_close(links);
         return NULL;
     }
-    links->opened_s = clock_now_s();
     return links;
 }
 
@@ -76,15 +76,17 @@ bool links_ask(struct links *links, size_t worker, Wire__Request *request, const
                size_t payload_size, struct error *err)
 {
     struct link *link = &links->items[worker];
-    /* All connect at once, so several that are down cost no more waiting than one. */
-    double deadline = (link->last_request_id ? clock_now_s() : links->opened_s) + CONNECT_S;
+    /* All connect at once, so several that are down cost no more waiting than one. Time is counted
+     * in waits, since a pause of this whole machine says nothing about a worker. */
+    size_t own_waits = 0, *n_waits = link->last_request_id ? &own_waits : &links->n_connect_waits;
     while (!link->socket || !try_send(links, link, request, payload, payload_size)) {
-        if (!link->socket || clock_now_s() > deadline)
+        if (!link->socket || ++*n_waits > CONNECT_WAITS)
             return error_set(err, ERROR_NETWORK,
                              "worker %s cannot be reached; check that shimmer-worker runs there, "
                              "and that its --listen address is this one",
                              link->address);
-        zmq_poll(&(zmq_pollitem_t){.socket = link->socket, .events = ZMQ_POLLOUT}, 1, 100);
+        zmq_poll(&(zmq_pollitem_t){.socket = link->socket, .events = ZMQ_POLLOUT}, 1,
+                 CONNECT_WAIT_MS);
     }
     if (link->n_awaited++ == 0) {
         link->heard_s = link->pinged_s = link->progressed_s = clock_now_s();

@@ -21,7 +21,7 @@ struct link {
 
 struct links {
     void *context;
-    double opened_s;
+    size_t n_connect_waits;
     uint64_t next_id, oldest_wanted_id;
     size_t count;
     struct link items[MAX_WORKERS];
