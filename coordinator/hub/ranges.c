@@ -101,7 +101,7 @@ struct source *hub_ranges_open(struct http *http, const struct hub_name *name,
     }
     for (size_t i = 0; i < n_files; i++) {
         struct hub_file *file = &self->listing.files[i];
-        self->files[i] = (struct source_file){file->name, file->size, file->hash};
+        self->files[i] = (struct source_file){file->name, file->size};
     }
     self->source = (struct source){
         .location = self->name.text,

@@ -9,8 +9,7 @@
 struct source_file {
     char *name; /* relative to the checkpoint's top */
     uint64_t size;
-    char *content_id; /* a hash of the content if the source knows one, else NULL */
-    bool is_made;     /* it is not stored and has no size: only source_load gives it */
+    bool is_made; /* it is not stored and has no size: only source_load gives it */
 };
 
 /* An implementation embeds this as its first member. */

@@ -1,6 +1,5 @@
 """Reading a model from the Hub by byte ranges, without storing it."""
 
-import hashlib
 import random
 
 from support.hub import corrupt, drop_after, refuse
@@ -13,11 +12,11 @@ def check_read(*spans):
     assert driver("read", MODEL, *words) == expected
 
 
-def test_the_listing_is_sorted_and_has_hashes():
+def test_the_listing_is_sorted_and_has_sizes():
     kind, *lines = driver("list", MODEL).decode().splitlines()
     assert kind == "ranges"
     assert [line.rsplit(" ", 2)[0] for line in lines] == sorted(n for n in FILES if "/" not in n)
-    assert f"{FIRST} 1500000 {hashlib.sha256(NEEDED[FIRST]).hexdigest()}" in lines
+    assert f"{FIRST} 1500000" in lines
 
 
 def test_ranges_share_connections_and_redirects_and_only_the_pin_is_written(hub, shimmer_home):

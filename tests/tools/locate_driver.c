@@ -16,8 +16,7 @@ static void list_files(const struct source *source)
     puts(source->is_folder ? "folder" : "ranges");
     for (size_t i = 0; i < source->n_files; i++) {
         const struct source_file *file = &source->files[i];
-        printf("%s %" PRIu64 " %s\n", file->name, file->size,
-               file->content_id ? file->content_id : "-");
+        printf("%s %" PRIu64 "\n", file->name, file->size);
     }
 }
 
