@@ -14,9 +14,10 @@ void decode_integer_scalar(const struct matrix *matrix, size_t row, size_t col, 
             unpack_row(&w, matrix, row, block - b, min_size(SUPER_BLOCKS, n_blocks - (block - b)));
         float scale = w.scales[b] * (float)w.factors[b][half];
         float min = w.mins[b] * (float)w.min_factors[b][half];
+        const int8_t *codes = w.codes[b] + half * (BLOCK_COLS / 2);
         float values[BLOCK_COLS / 2];
         for (size_t i = 0; i < COUNT_OF(values); i++)
-            values[i] = scale * (float)w.codes[b][half * COUNT_OF(values) + i] - min;
+            values[i] = scale * (float)codes[i] - min;
         if (end - at >= COUNT_OF(values))
             memcpy(out, values, sizeof values);
         else

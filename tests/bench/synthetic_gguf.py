@@ -57,7 +57,8 @@ def write(path: Path, experts: str, layers: int) -> None:
     for block in (f"blk.{layer}." for layer in range(layers)):
         norms = {"attn": HIDDEN, "ffn": HIDDEN, "attn_q": HEAD_DIM, "attn_k": HEAD_DIM}
         floats |= {f"{block}{name}_norm": np.ones(n, np.float32) for name, n in norms.items()}
-        floats[block + "ffn_gate_inp"] = random.standard_normal((EXPERTS, HIDDEN), np.float32) / 45
+        router = random.standard_normal((EXPERTS, HIDDEN)) / 45
+        floats[block + "ffn_gate_inp"] = router.astype(np.float32)
         matrices |= {
             block + "attn_q": (attention, (HEADS * HEAD_DIM, HIDDEN)),
             block + "attn_k": (attention, (KV_HEADS * HEAD_DIM, HIDDEN)),

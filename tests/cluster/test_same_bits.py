@@ -29,11 +29,11 @@ baseline = functools.cache(answer)
 @pytest.mark.parametrize(
     "flags",
     [
-        "--local-workers 2 --threads 1",
+        pytest.param("--local-workers 2 --threads 1", marks=pytest.mark.repeats),
         "--local-workers 3 --chunk 7",
-        "--local-workers 5 --chunk 64",
-        "--threads 3 --chunk 33",
-        "--threads 7 --cache 0",
+        pytest.param("--local-workers 5 --chunk 64", marks=pytest.mark.repeats),
+        pytest.param("--threads 3 --chunk 33", marks=pytest.mark.repeats),
+        pytest.param("--threads 7 --cache 0", marks=pytest.mark.repeats),
         "--cache 300K --chunk 2",
     ],
 )
@@ -68,6 +68,7 @@ def test_a_prompt_cut_in_two_for_workers_with_warm_caches():
         assert shimmer(*command, *using(*workers)).stdout == shimmer(*command).stdout
 
 
+@pytest.mark.repeats
 @every_model
 def test_one_to_five_workers_started_by_hand(model):
     with cluster(model, 5) as workers:

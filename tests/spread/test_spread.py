@@ -36,6 +36,7 @@ def test_logits_equal_those_in_place_on_any_number_of_workers(model):
     assert_same_bits(run("tiny", "--precise", "--cache", 0, tokens=PROMPT), expected[1])
 
 
+@pytest.mark.repeats
 @pytest.mark.parametrize("model", MODELS, ids=name_of)
 def test_room_in_the_ratio_4_2_1(model, tmp_path):
     spread(model, None, name="whole")
