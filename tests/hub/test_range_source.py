@@ -15,7 +15,7 @@ def check_read(*spans):
 def test_the_listing_is_sorted_and_has_sizes():
     kind, *lines = driver("list", MODEL).decode().splitlines()
     assert kind == "ranges"
-    assert [line.rsplit(" ", 2)[0] for line in lines] == sorted(n for n in FILES if "/" not in n)
+    assert [line.rsplit(" ", 1)[0] for line in lines] == sorted(n for n in FILES if "/" not in n)
     assert f"{FIRST} 1500000" in lines
 
 
