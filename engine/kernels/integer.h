@@ -42,6 +42,8 @@ void round_inputs_avx2(const float *values, size_t count, bool evens_first, void
 
 void band_scalar(const struct band *band);
 void band_avx2(const struct band *band);
+/* The part of band_avx2 for IQ2 and IQ3. It passes any other type to band_scalar. */
+void band_signs_avx2(const struct band *band);
 void band_avx512(const struct band *band);
 
 void decode_integer_scalar(const struct matrix *matrix, size_t row, size_t col, size_t n_cols,

@@ -67,8 +67,12 @@ DEFINE_BAND(iq4_xs, WEIGHT_IQ4_XS)
 DEFINE_BAND(q4_k, WEIGHT_Q4_K)
 DEFINE_BAND(q5_k, WEIGHT_Q5_K)
 DEFINE_BAND(q6_k, WEIGHT_Q6_K)
-DEFINE_BAND(other, WEIGHT_OTHER)
-DEFINE_BAND(other_with_min, WEIGHT_OTHER_WITH_MIN)
+DEFINE_BAND(q5_0, WEIGHT_Q5_0)
+DEFINE_BAND(q5_1, WEIGHT_Q5_1)
+DEFINE_BAND(q2_k, WEIGHT_Q2_K)
+DEFINE_BAND(q3_k, WEIGHT_Q3_K)
+DEFINE_BAND(iq1_s, WEIGHT_IQ1_S)
+DEFINE_BAND(iq1_m, WEIGHT_IQ1_M)
 
 void band_avx2(const struct band *band)
 {
@@ -77,11 +81,11 @@ void band_avx2(const struct band *band)
         [WEIGHT_Q8_0] = band_q8_0,     [WEIGHT_Q4_0] = band_q4_0,
         [WEIGHT_IQ4_NL] = band_iq4_nl, [WEIGHT_IQ4_XS] = band_iq4_xs,
         [WEIGHT_Q4_K] = band_q4_k,     [WEIGHT_Q5_K] = band_q5_k,
-        [WEIGHT_Q6_K] = band_q6_k,
+        [WEIGHT_Q6_K] = band_q6_k,     [WEIGHT_Q5_0] = band_q5_0,
+        [WEIGHT_Q5_1] = band_q5_1,     [WEIGHT_Q2_K] = band_q2_k,
+        [WEIGHT_Q3_K] = band_q3_k,     [WEIGHT_IQ1_S] = band_iq1_s,
+        [WEIGHT_IQ1_M] = band_iq1_m,
     };
     enum weight_type type = band->weights->type;
-    if (kernels[type])
-        kernels[type](band);
-    else
-        (weight_has_min(type) ? band_other_with_min : band_other)(band);
+    (kernels[type] ? kernels[type] : band_signs_avx2)(band);
 }
