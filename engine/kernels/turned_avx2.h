@@ -365,11 +365,8 @@ INLINE void codes_q6_k(const struct rows *rows, size_t at, size_t b, bool odd, s
     join_q6_k(kept, odd, codes);
 }
 
-INLINE void codes_nibbles(enum weight_type type, const struct rows *rows, size_t at,
-                          __m256i codes[QUADS])
+INLINE void split_nibbles(enum weight_type type, const __m256i packed[4], __m256i codes[QUADS])
 {
-    __m256i packed[4];
-    load_turned(rows->codes, at, packed);
     const __m256i values = is_iq4(type)
                                ? _mm256_setr_epi8(IQ4_VALUES, IQ4_VALUES)
                                : _mm256_add_epi8(_mm256_setr_epi8(E2M1_DOUBLED, E2M1_DOUBLED),
@@ -380,6 +377,26 @@ INLINE void codes_nibbles(enum weight_type type, const struct rows *rows, size_t
         if (is_iq4(type) || is_e2m1(type))
             codes[q] = _mm256_shuffle_epi8(values, codes[q]);
     }
+}
+
+INLINE void codes_nibbles(enum weight_type type, const struct rows *rows, size_t at,
+                          __m256i codes[QUADS])
+{
+    __m256i packed[4];
+    load_turned(rows->codes, at, packed);
+    split_nibbles(type, packed, codes);
+}
+
+/* An even block also turns the nibbles of the next, `step` bytes on, so that they are ready early.
+ * On Zen 3 that saves a tenth of IQ4's time, and none of the other types'. */
+INLINE void codes_iq4(enum weight_type type, const struct rows *rows, size_t at, size_t step,
+                      bool odd, struct kept *kept, __m256i codes[QUADS])
+{
+    if (!odd) {
+        load_turned(rows->codes, at, kept->low[0]);
+        load_turned(rows->codes, at + step, kept->low[1]);
+    }
+    split_nibbles(type, kept->low[odd], codes);
 }
 
 /* The fifth bits lie just before the nibbles. */
@@ -402,6 +419,7 @@ INLINE void load_codes(enum weight_type type, const struct rows *rows, size_t bl
                        struct kept *kept, __m256i codes[QUADS])
 {
     size_t size = stored_size(type), at = block / SUPER_BLOCKS * size, b = block % SUPER_BLOCKS;
+    bool is_last = (block + 1) * BLOCK_COLS >= rows->weights->cols;
     if (type == WEIGHT_Q2_K || type == WEIGHT_Q3_K)
         codes_q2_k_q3_k(type, rows, at, b, odd, kept, codes);
     else if (type == WEIGHT_Q5_0 || type == WEIGHT_Q5_1)
@@ -413,8 +431,11 @@ INLINE void load_codes(enum weight_type type, const struct rows *rows, size_t bl
     else if (type == WEIGHT_Q6_K)
         codes_q6_k(rows, at, b, odd, kept, codes);
     else if (type == WEIGHT_IQ4_XS)
-        codes_nibbles(type, rows, at + offsetof(struct block_iq4_xs, codes) + b * sizeof(nibbles),
-                      codes);
+        codes_iq4(type, rows, at + offsetof(struct block_iq4_xs, codes) + b * sizeof(nibbles),
+                  sizeof(nibbles), odd, kept, codes);
+    else if (type == WEIGHT_IQ4_NL)
+        codes_iq4(type, rows, (block + 1) * size - sizeof(nibbles), is_last ? 0 : size, odd, kept,
+                  codes);
     else
         codes_nibbles(type, rows, (block + 1) * size - sizeof(nibbles), codes);
 }

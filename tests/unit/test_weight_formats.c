@@ -192,6 +192,30 @@ static void test_extreme_bytes_agree_and_zeros_stay_zeros(void **state)
     }
 }
 
+/* Some bytes make a scale a NaN, which would hide a sum that overflowed 16 bits. */
+static void test_largest_sums_agree_under_finite_scales(void **state)
+{
+    uint8_t codes[MAX_COLS];
+    float x[3 * 256], out[3];
+    for (size_t i = 0; i < COUNT_OF(x); i++)
+        x[i] = i / 256 % 2 ? -1 : 1;
+    for (int type = WEIGHT_MXFP4; type < WEIGHT_TYPE_COUNT; type++) {
+        if (matrix_bytes(type, 1, 256) > plane_row_bytes(type, PLANE_CODES, 256))
+            continue; /* its scales lie apart */
+        struct matrix matrix = matrix_view(type, 1, 256, codes, NULL);
+        size_t block_bytes = weight_format(type)->planes[PLANE_CODES].block_bytes;
+        for (int byte = 0; byte <= UINT8_MAX; byte++) {
+            memset(codes, byte, sizeof codes);
+            for (size_t at = 0; at < matrix.strides[PLANE_CODES]; at += block_bytes)
+                random_gguf_scales(type, codes + at);
+            for (size_t n_vectors = 2; n_vectors <= 3; n_vectors++) {
+                check_same_products(*state, &matrix, x, n_vectors, out);
+                assert_true(isfinite(out[0]));
+            }
+        }
+    }
+}
+
 static void test_inputs_round_alike_and_keep_a_nan(void **state)
 {
     static const float extremes[] = {0, 1e-42F, 1e-20F, 3e38F, 0.5F, INFINITY, NAN};
@@ -268,6 +292,7 @@ int main(void)
         cmocka_unit_test(test_layouts_that_do_not_fit_are_refused_by_name),
         cmocka_unit_test(test_minifloats_round_to_even_and_saturate),
         cmocka_unit_test(test_extreme_bytes_agree_and_zeros_stay_zeros),
+        cmocka_unit_test(test_largest_sums_agree_under_finite_scales),
         cmocka_unit_test(test_inputs_round_alike_and_keep_a_nan),
         cmocka_unit_test(test_rounded_rows_are_near_their_values),
     };
