@@ -1,6 +1,6 @@
 #include "worker/loader.h"
 
-#include "engine/base/memory.h"
+#include "worker/ground.h"
 #include "worker/reader.h"
 
 #include <errno.h>
@@ -45,6 +45,7 @@ struct loader {
     struct loader_counters counters;
     double busy_since;
     struct cache cache;
+    struct ground ground;
 };
 
 struct loader *loader_new(size_t cache_bytes, struct error *err)
@@ -112,14 +113,11 @@ static struct load *take_slot(struct loader *loader, size_t bytes)
     for (struct load *load = loader->loads; load < loader->loads + MAX_LOADS; load++)
         if (!load->active && !load->data && loader->staging_bytes + bytes <= LOADER_STAGING_BYTES)
             best = load;
-    set_memory(loader, best,
-               best->data ? pages_resize(best->data, best->capacity, bytes) : pages_new(bytes),
-               bytes);
-    if (best->data)
-        pages_prefer_huge(best->data, bytes);
+    ground_give_back(&loader->ground, best->data, best->capacity);
+    set_memory(loader, best, ground_take(&loader->ground, bytes), bytes);
     for (struct load *load = loader->loads; load < loader->loads + MAX_LOADS; load++) {
         if (load != best && !load->active && loader->staging_bytes > LOADER_STAGING_BYTES) {
-            pages_free(load->data, load->capacity);
+            ground_give_back(&loader->ground, load->data, load->capacity);
             set_memory(loader, load, NULL, 0);
         }
     }
@@ -262,13 +260,13 @@ void loader_release(struct loader *loader, struct piece *piece)
     for (struct cache_entry *entry; (entry = cache_victim(&loader->cache, &piece->entry));) {
         struct piece *victim = (struct piece *)entry;
         cache_remove(&loader->cache, entry);
-        pages_free(spare, spare_bytes);
+        ground_give_back(&loader->ground, spare, spare_bytes);
         spare = victim->data;
         spare_bytes = entry->bytes;
         victim->data = NULL;
     }
     if (!cache_has_room(&loader->cache, piece->entry.bytes)) {
-        pages_free(spare, spare_bytes);
+        ground_give_back(&loader->ground, spare, spare_bytes);
         return;
     }
     /* The piece keeps the slot's memory, and the slot gets the victim's. */
@@ -308,7 +306,7 @@ void loader_forget(struct loader *loader, struct shelf *shelf)
             cancel(loader, piece->load);
         if (piece->entry.slot) {
             cache_remove(&loader->cache, &piece->entry);
-            pages_free(piece->data, piece->entry.bytes);
+            ground_give_back(&loader->ground, piece->data, piece->entry.bytes);
             piece->data = NULL;
         }
     }
@@ -320,7 +318,6 @@ void loader_free(struct loader *loader)
     if (!loader)
         return;
     reader_free(loader->reader);
-    for (size_t i = 0; i < MAX_LOADS; i++)
-        pages_free(loader->loads[i].data, loader->loads[i].capacity);
+    ground_free(&loader->ground);
     free(loader);
 }

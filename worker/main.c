@@ -19,6 +19,7 @@ struct worker_options {
     const char *listen, *model, *isa;
     struct text_list stores;
     int64_t room_bytes, cache_bytes, threads, parent;
+    bool stdin_channel;
 };
 
 #define FIELD(name) offsetof(struct worker_options, name)
@@ -39,6 +40,8 @@ static const struct option_spec specs[] = {
      "scalar, avx2, avxvnni, avx512 or neon (default: the best here)"},
     {"parent", 0, OPTION_INT, FIELD(parent), "PID", "end when this parent process does", 1,
      INT32_MAX},
+    {"stdin-channel", 0, OPTION_FLAG, FIELD(stdin_channel),
+     .help = "also serve the socket on stdin, as a coordinator's local workers do"},
     {0},
 };
 
@@ -193,9 +196,9 @@ int main(int argc, char **argv)
     if (parsed != OPTIONS_RUN)
         return parsed == OPTIONS_DONE ? 0 : exit_code_of(&err);
     struct worker worker = {0};
-    bool ok =
-        start(&worker, &options, &err) && server_run(worker.socket, worker.stop_fd, &worker.catalog,
-                                                     worker.clerk, worker.compute, &err);
+    bool ok = start(&worker, &options, &err) &&
+              server_run(worker.socket, options.stdin_channel ? STDIN_FILENO : -1, worker.stop_fd,
+                         &worker.catalog, worker.clerk, worker.compute, &err);
     stop(&worker);
     return ok ? 0 : exit_code_of(&err);
 }

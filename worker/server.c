@@ -1,6 +1,7 @@
 #include "worker/server.h"
 
 #include "engine/base/log.h"
+#include "proto/pair.h"
 #include "worker/job.h"
 #include "worker/lookups.h"
 
@@ -14,6 +15,7 @@
 
 struct server {
     void *socket;
+    int pair_end;
     struct catalog *catalog;
     struct clerk *clerk;
     struct prefetch *prefetch;
@@ -39,8 +41,10 @@ static void send_reply(struct server *server, const struct message *message, Wir
 {
     reply->version = PROTOCOL_VERSION;
     reply->id = message->header ? request_of(message)->id : 0;
-    if (!socket_send(server->socket, &message->peer, &reply->base, payload ? payload->data : NULL,
-                     payload ? payload->size : 0))
+    const void *bytes = payload ? payload->data : NULL;
+    size_t size = payload ? payload->size : 0;
+    if (message->peer.size ? !socket_send(server->socket, &message->peer, &reply->base, bytes, size)
+                           : !pair_send(server->pair_end, &reply->base, bytes, size))
         log_debug("a coordinator left before its reply");
 }
 
@@ -167,6 +171,7 @@ static bool on_compute(struct server *server, struct message **message, struct e
 {
     if (server->n_queued == MAX_QUEUED)
         return error_set(err, ERROR_NO_MEMORY, "it already has %d requests waiting", MAX_QUEUED);
+    pool_rouse(compute_pool(server->job.compute));
     server->queue[server->n_queued++] = *message;
     *message = NULL;
     /* At once, so that a hint which follows is not taken for one about this job. */
@@ -218,17 +223,32 @@ static bool handle(struct server *server, struct message **message, struct error
     return handlers[request->body_case](server, message, err);
 }
 
-static void receive_requests(struct server *server)
+static bool serve(struct server *server, struct message *message)
 {
-    for (int i = 0; i < MESSAGES_PER_TURN; i++) {
-        struct message *message = socket_receive(server->socket, true, &wire__request__descriptor);
-        if (!message)
+    if (!message)
+        return false;
+    struct error err;
+    if (!handle(server, &message, &err))
+        send_failure(server, message, &err);
+    message_free(message);
+    return true;
+}
+
+static void serve_socket(struct server *server)
+{
+    for (int i = 0; i < MESSAGES_PER_TURN; i++)
+        if (!serve(server, socket_receive(server->socket, true, &wire__request__descriptor)))
             return;
-        struct error err;
-        if (!handle(server, &message, &err))
-            send_failure(server, message, &err);
-        message_free(message);
-    }
+}
+
+/* Returns the descriptor to go on watching, or -1. */
+static int serve_pair(struct server *server)
+{
+    bool closed = false;
+    for (int i = 0; i < MESSAGES_PER_TURN; i++)
+        if (!serve(server, pair_receive(server->pair_end, &wire__request__descriptor, &closed)))
+            break;
+    return closed ? -1 : server->pair_end;
 }
 
 /* A job on the shelf starts again on the new files. */
@@ -260,11 +280,11 @@ static void save_hot_sets_if_due(struct server *server)
     server->hot_set_due_s = 0;
 }
 
-bool server_run(void *socket, int stop_fd, struct catalog *catalog, struct clerk *clerk,
-                struct compute *compute, struct error *err)
+bool server_run(void *socket, int pair_end, int stop_fd, struct catalog *catalog,
+                struct clerk *clerk, struct compute *compute, struct error *err)
 {
     struct loader *loader = catalog->prefetch->loader;
-    struct server server = {socket, catalog, clerk, catalog->prefetch, {loader, compute}};
+    struct server server = {socket, pair_end, catalog, clerk, catalog->prefetch, {loader, compute}};
     server.lookups = lookups_new(catalog, err);
     if (!server.lookups)
         return false;
@@ -274,11 +294,14 @@ bool server_run(void *socket, int stop_fd, struct catalog *catalog, struct clerk
         {.fd = clerk_ready_fd(clerk), .events = ZMQ_POLLIN},
         {.fd = lookups_ready_fd(server.lookups), .events = ZMQ_POLLIN},
         {.fd = loader_ready_fd(loader), .events = ZMQ_POLLIN},
+        {.fd = pair_end, .events = ZMQ_POLLIN},
     };
     bool ok = true;
     while (ok && !events[0].revents) {
         if (events[1].revents)
-            receive_requests(&server);
+            serve_socket(&server);
+        if (events[5].revents)
+            events[5].fd = serve_pair(&server);
         for (struct errand *errand; events[2].revents && (errand = clerk_collect(clerk));)
             answer_errand(&server, errand);
         for (struct errand *errand; (errand = lookups_advance(server.lookups));)

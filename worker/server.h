@@ -6,6 +6,6 @@
 #include "worker/catalog.h"
 #include "worker/store/clerk.h"
 
-/* Serves until `stop_fd` is readable. */
-bool server_run(void *socket, int stop_fd, struct catalog *catalog, struct clerk *clerk,
-                struct compute *compute, struct error *err);
+/* Serves until `stop_fd` is readable. `pair_end` (pair.h) may be -1. */
+bool server_run(void *socket, int pair_end, int stop_fd, struct catalog *catalog,
+                struct clerk *clerk, struct compute *compute, struct error *err);

@@ -42,7 +42,7 @@ static const char default_text[] =
 struct bench_options {
     int64_t prompt_tokens, decode_tokens, seed;
     const char *text_file, *prefetch;
-    bool json;
+    bool warm_up, json;
 };
 
 #define FIELD(name) offsetof(struct bench_options, name)
@@ -57,6 +57,8 @@ static const struct option_spec specs[] = {
      0x1p63},
     {"prefetch", 0, OPTION_TEXT, FIELD(prefetch), "auto|on|off",
      "hints for the next layer (default auto: while they pay)"},
+    {"warm-up", 0, OPTION_FLAG, FIELD(warm_up),
+     .help = "first run the same tokens untimed, which fills the caches"},
     {"json", 0, OPTION_FLAG, FIELD(json), .help = "print one JSON object"},
     {0},
 };
@@ -164,10 +166,14 @@ static bool run_bench(struct bench *bench, const char *model, struct error *err)
                          count, runner->context);
     runner->hints.mode = mode;
     bench->sequence = sequence_new(runner->model, runner->context, err);
-    if (!bench->sequence || !fill_tokens(bench, count, err) ||
-        !measure(bench, &bench->prefill, n_prompt, n_prompt, err) ||
-        !measure(bench, &bench->decode, n_decode, 1, err))
+    if (!bench->sequence || !fill_tokens(bench, count, err))
         return false;
+    for (int pass = bench->options.warm_up ? 0 : 1; pass < 2; pass++) {
+        sequence_rewind(bench->sequence, 0);
+        if (!measure(bench, &bench->prefill, n_prompt, n_prompt, err) ||
+            !measure(bench, &bench->decode, n_decode, 1, err))
+            return false;
+    }
     hints_log(&runner->hints);
     if (bench->options.json)
         return bench_print_json(runner, &bench->prefill, &bench->decode, err);

@@ -3,6 +3,7 @@
 #include "engine/base/file.h"
 #include "engine/base/log.h"
 #include "engine/base/pool.h"
+#include "proto/pair.h"
 
 #include <fcntl.h>
 #include <poll.h>
@@ -32,7 +33,7 @@ static void find_program(struct path *program)
 
 /* Returns the read end of the worker's stdout, or -1. */
 static int spawn(const struct crew_settings *settings, unsigned number, size_t n_threads,
-                 pid_t *pid, struct error *err)
+                 int pair_end, pid_t *pid, struct error *err)
 {
     struct path program, home, store;
     if (!settings->model && !(path_home(&home, err) &&
@@ -51,6 +52,7 @@ static int spawn(const struct crew_settings *settings, unsigned number, size_t n
         settings->model ? settings->model : store.text,
         "--parent",
         parent,
+        "--stdin-channel",
         "--threads",
         threads,
         "--cache",
@@ -67,7 +69,7 @@ static int spawn(const struct crew_settings *settings, unsigned number, size_t n
     }
     posix_spawn_file_actions_t actions;
     posix_spawn_file_actions_init(&actions);
-    posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
+    posix_spawn_file_actions_adddup2(&actions, pair_end, STDIN_FILENO);
     posix_spawn_file_actions_adddup2(&actions, ends[1], STDOUT_FILENO);
     /* In a process group of its own, so that Ctrl-C in a chat stops only the answer. */
     posix_spawnattr_t attributes;
@@ -104,12 +106,16 @@ bool crew_open(struct crew *crew, const struct roster *roster, const struct crew
     size_t n_threads = divide_up(settings->threads ? settings->threads : pool_default_size(),
                                  max_size(roster_count_local(roster), 1));
     struct roster addresses = *roster;
-    int outputs[MAX_WORKERS] = {0};
+    int outputs[MAX_WORKERS] = {0}, pairs[MAX_WORKERS][2] = {0};
     bool ok = true;
     for (size_t i = 0; i < addresses.count; i++) {
         unsigned number = ok ? local_worker_number(addresses.names[i]) : 0;
-        outputs[i] =
-            number ? spawn(settings, number, n_threads, &crew->pids[crew->n_local], err) : -1;
+        outputs[i] = pairs[i][0] = -1;
+        if (number && pair_open(pairs[i], err)) {
+            outputs[i] =
+                spawn(settings, number, n_threads, pairs[i][1], &crew->pids[crew->n_local], err);
+            close(pairs[i][1]);
+        }
         crew->n_local += outputs[i] >= 0;
         ok = ok && (!number || outputs[i] >= 0);
     }
@@ -120,6 +126,12 @@ bool crew_open(struct crew *crew, const struct roster *roster, const struct crew
         close(outputs[i]);
     }
     crew->links = ok ? links_open(&addresses, settings->n_optional, err) : NULL;
+    for (size_t i = 0; i < addresses.count; i++) {
+        if (pairs[i][0] >= 0 && crew->links)
+            links_use_pair(crew->links, i, pairs[i][0]);
+        else if (pairs[i][0] >= 0)
+            close(pairs[i][0]);
+    }
     return crew->links != NULL;
 }
 

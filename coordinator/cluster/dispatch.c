@@ -191,18 +191,27 @@ size_t dispatch_owner(const struct dispatch *dispatch, size_t bank, size_t exper
     return worker;
 }
 
+/* How many of a row's routes count. */
+static size_t count_routes(const struct routed *routed, size_t row)
+{
+    return routed->routes[row * routed->top_k].expert == NO_EXPERT ? 0 : routed->top_k;
+}
+
 static void sort_by_expert(struct dispatch *dispatch, const struct routed *routed, size_t n_experts)
 {
-    size_t n_routes = routed->n_rows * routed->top_k;
     uint32_t *starts = memset(dispatch->starts, 0, (n_experts + 2) * sizeof(uint32_t));
-    for (size_t i = 0; i < n_routes; i++)
-        starts[routed->routes[i].expert + 2]++;
+    for (size_t row = 0; row < routed->n_rows; row++)
+        for (size_t k = 0; k < count_routes(routed, row); k++)
+            starts[routed->routes[row * routed->top_k + k].expert + 2]++;
     for (size_t expert = 0; expert < n_experts; expert++)
         starts[expert + 2] += starts[expert + 1];
-    for (size_t i = 0; i < n_routes; i++) {
-        uint32_t place = starts[routed->routes[i].expert + 1]++;
-        dispatch->rows[place] = (uint32_t)(i / routed->top_k);
-        dispatch->weights[place] = routed->routes[i].weight;
+    for (size_t row = 0; row < routed->n_rows; row++) {
+        for (size_t k = 0; k < count_routes(routed, row); k++) {
+            const struct route *route = &routed->routes[row * routed->top_k + k];
+            uint32_t place = starts[route->expert + 1]++;
+            dispatch->rows[place] = (uint32_t)row;
+            dispatch->weights[place] = route->weight;
+        }
     }
 }
 
@@ -215,7 +224,7 @@ static void build_request(struct dispatch *dispatch, const struct member *member
     part->n_rows = 0;
     for (size_t row = 0; row < routed->n_rows; row++) {
         uint64_t any = 0;
-        for (size_t k = 0; k < routed->top_k; k++)
+        for (size_t k = 0; k < count_routes(routed, row); k++)
             any |= serves[routed->routes[row * routed->top_k + k].expert];
         dispatch->request_row[row] = any ? (uint32_t)part->n_rows : NOT_SENT;
         if (!any)
@@ -347,6 +356,8 @@ bool dispatch_collect(struct dispatch *dispatch, size_t lane, const struct route
             links_await(dispatch->links, WIRE__REPLY__BODY_SUMS, &worker, err);
         if (!message)
             return false;
+        if (flight->n_awaited == 1)
+            pool_rouse(compute_pool(step->compute));
         bool ok = add_reply(dispatch, worker, message);
         message_free(message);
         if (!ok)

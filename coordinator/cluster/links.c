@@ -1,9 +1,12 @@
 #include "coordinator/cluster/links.h"
 
+#include "proto/pair.h"
+
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #define CONNECT_WAIT_MS 100
 #define CONNECT_WAITS 30
@@ -37,6 +40,8 @@ struct links *links_open(const struct roster *addresses, size_t n_optional, stru
     }
     links->next_id = 1;
     links->count = addresses->count;
+    for (size_t i = 0; i < links->count; i++)
+        links->items[i].pair_end = -1;
     links->context = context_new(err);
     struct endpoint endpoints[MAX_WORKERS] = {0};
     bool ok = links->context != NULL;
@@ -55,10 +60,40 @@ void links_close(struct links *links)
 {
     if (!links)
         return;
-    for (size_t i = 0; i < links->count; i++)
+    for (size_t i = 0; i < links->count; i++) {
         socket_close(links->items[i].socket);
+        if (links->items[i].pair_end >= 0)
+            close(links->items[i].pair_end);
+    }
     context_free(links->context);
     free(links);
+}
+
+void links_use_pair(struct links *links, size_t worker, int end)
+{
+    struct link *link = &links->items[worker];
+    socket_close(link->socket);
+    link->socket = NULL;
+    link->pair_end = end;
+}
+
+static zmq_pollitem_t poll_item(const struct link *link, short events)
+{
+    return (zmq_pollitem_t){.socket = link->socket, .fd = link->pair_end, .events = events};
+}
+
+static struct message *receive(struct link *link)
+{
+    return link->pair_end >= 0
+               ? pair_receive(link->pair_end, &wire__reply__descriptor, &link->pair_closed)
+               : socket_receive(link->socket, false, &wire__reply__descriptor);
+}
+
+static bool refuse_closed(const struct link *link, struct error *err)
+{
+    return error_set(err, ERROR_NETWORK,
+                     "worker %s closed the connection; see its log, and start it again",
+                     link->address);
 }
 
 static bool try_send(struct links *links, struct link *link, Wire__Request *request,
@@ -66,7 +101,9 @@ static bool try_send(struct links *links, struct link *link, Wire__Request *requ
 {
     request->version = PROTOCOL_VERSION;
     request->id = links->next_id++;
-    if (!socket_send(link->socket, NULL, &request->base, payload, payload_size))
+    if (link->pair_end >= 0
+            ? !pair_send(link->pair_end, &request->base, payload, payload_size)
+            : !socket_send(link->socket, NULL, &request->base, payload, payload_size))
         return false;
     link->bytes_sent += wire__request__get_packed_size(request) + payload_size;
     return true;
@@ -79,14 +116,19 @@ bool links_ask(struct links *links, size_t worker, Wire__Request *request, const
     /* All connect at once, so several that are down cost no more waiting than one. Time is counted
      * in waits, since a pause of this whole machine says nothing about a worker. */
     size_t own_waits = 0, *n_waits = link->last_request_id ? &own_waits : &links->n_connect_waits;
-    while (!link->socket || !try_send(links, link, request, payload, payload_size)) {
-        if (!link->socket || ++*n_waits > CONNECT_WAITS)
+    bool has_route = link->socket || link->pair_end >= 0;
+    while (!has_route || !try_send(links, link, request, payload, payload_size)) {
+        if (link->pair_end >= 0 && errno != EAGAIN)
+            return errno == EPIPE || errno == ECONNRESET
+                       ? refuse_closed(link, err)
+                       : error_errno(err, errno, "worker %s cannot be sent to", link->address);
+        if (!has_route || ++*n_waits > CONNECT_WAITS)
             return error_set(err, ERROR_NETWORK,
                              "worker %s cannot be reached; check that shimmer-worker runs there, "
                              "and that its --listen address is this one",
                              link->address);
-        zmq_poll(&(zmq_pollitem_t){.socket = link->socket, .events = ZMQ_POLLOUT}, 1,
-                 CONNECT_WAIT_MS);
+        zmq_pollitem_t writable = poll_item(link, ZMQ_POLLOUT);
+        zmq_poll(&writable, 1, CONNECT_WAIT_MS);
     }
     if (link->n_awaited++ == 0) {
         link->heard_s = link->pinged_s = link->progressed_s = clock_now_s();
@@ -135,6 +177,8 @@ static double silence_limit_s(const struct links *links)
 
 static bool check_health(struct links *links, struct link *link, struct error *err)
 {
+    if (link->pair_closed)
+        return refuse_closed(link, err);
     double now = clock_now_s();
     if (now - link->heard_s < PING_PERIOD_S)
         return true;
@@ -146,11 +190,9 @@ static bool check_health(struct links *links, struct link *link, struct error *e
                          link->address, now - link->heard_s);
     Wire__Ping ping = WIRE__PING__INIT;
     Wire__Request request = REQUEST_WITH(PING, ping, &ping);
-    zmq_pollitem_t writable = {.socket = link->socket, .events = ZMQ_POLLOUT};
+    zmq_pollitem_t writable = poll_item(link, ZMQ_POLLOUT);
     if (answered ? !try_send(links, link, &request, NULL, 0) : zmq_poll(&writable, 1, 0) == 0)
-        return error_set(err, ERROR_NETWORK,
-                         "worker %s closed the connection; see its log, and start it again",
-                         link->address);
+        return refuse_closed(link, err);
     if (answered)
         link->pinged_s = now;
     return true;
@@ -220,7 +262,7 @@ struct message *links_await(struct links *links, Wire__Reply__BodyCase expected,
             struct link *link = &links->items[*worker];
             if (link->n_awaited == 0)
                 continue;
-            struct message *message = socket_receive(link->socket, false, &wire__reply__descriptor);
+            struct message *message = receive(link);
             enum verdict verdict =
                 message ? judge(links, *worker, message, expected, err) : REPLY_CONSUMED;
             if (verdict == REPLY_WANTED)
@@ -232,7 +274,7 @@ struct message *links_await(struct links *links, Wire__Reply__BodyCase expected,
                 link->n_awaited = 0;
                 return NULL;
             }
-            events[n_events++] = (zmq_pollitem_t){.socket = link->socket, .events = ZMQ_POLLIN};
+            events[n_events++] = poll_item(link, ZMQ_POLLIN);
         }
         double before = clock_now_s();
         zmq_poll(events, n_events, (long)(PING_PERIOD_S * 1000 / 2));

@@ -11,6 +11,8 @@
 struct link {
     char address[WORKER_NAME_SIZE];
     void *socket;
+    int pair_end; /* used instead of the socket, unless it is -1 */
+    bool pair_closed;
     uint64_t bytes_sent, bytes_received;
 
     size_t n_awaited;     /* replies */
@@ -31,6 +33,8 @@ struct links {
  * here: that worker just cannot be reached. */
 struct links *links_open(const struct roster *addresses, size_t n_optional, struct error *err);
 void links_close(struct links *links);
+/* From now on the worker is reached through this end of a pair (pair.h), which the links close. */
+void links_use_pair(struct links *links, size_t worker, int end);
 
 /* Sends a request whose reply links_await will return, and gives the request its id. */
 bool links_ask(struct links *links, size_t worker, Wire__Request *request, const void *payload,

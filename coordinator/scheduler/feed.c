@@ -33,6 +33,15 @@ static struct cache_counts count_cache(const struct runner *runner)
     return counts;
 }
 
+/* What the last layer's experts give a row serves only its logits. */
+static void drop_unwanted_routes(struct step *step)
+{
+    struct routed *routed = &step->routed;
+    for (size_t row = 0; routed->n_rows == step->n_rows && row < step->n_rows; row++)
+        if (step->rows[row].position < step->rows[row].first_wanted)
+            routed->routes[row * routed->top_k].expert = NO_EXPERT;
+}
+
 /* Runs a layer up to where it needs the workers' answer. */
 static bool begin_layer(struct runner *runner, size_t lane, size_t layer, bool alone,
                         struct error *err)
@@ -44,6 +53,8 @@ static bool begin_layer(struct runner *runner, size_t lane, size_t layer, bool a
         return false;
     if (step->routed.bank == NO_BANK)
         return true;
+    if (layer + 1 == runner->model->n_layers)
+        drop_unwanted_routes(step);
     double started = clock_now_s();
     if (!dispatch_submit(runner->dispatch, lane, &step->routed, err))
         return false;

@@ -60,15 +60,6 @@ void *pages_new(size_t size)
     return pages;
 }
 
-void *pages_resize(void *pages, size_t size, size_t new_size)
-{
-    void *moved = mremap(pages, size, new_size, MREMAP_MAYMOVE);
-    if (moved != MAP_FAILED)
-        return moved;
-    pages_free(pages, size);
-    return NULL;
-}
-
 void pages_prefer_huge(void *pages, size_t size)
 {
     madvise(pages, size, MADV_HUGEPAGE);

@@ -14,8 +14,6 @@ uint64_t memory_usable(uint64_t available);
 /* Zeroed, page-aligned memory that takes no room until it is touched. NULL if there is none.
  * Children do not inherit it, so it is safe as the target of a direct read. */
 void *pages_new(size_t size);
-/* Keeps the pages that both sizes share. On failure the old ones are freed. */
-void *pages_resize(void *pages, size_t size, size_t new_size);
 /* For memory that will be filled whole: huge pages make it faster to stream through. */
 void pages_prefer_huge(void *pages, size_t size);
 /* Gives the room back; the pages are zeros again. */

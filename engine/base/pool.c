@@ -16,22 +16,23 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-/* Longer than the serial work between two products of a layer, and about what it costs to put a
- * thread to sleep and wake it again in a virtual machine. */
-#define SPIN_S 60e-6
+/* Longer than the serial work between two products of a layer, or the wait for a slower thread. */
+#define SPIN_S 200e-6
 #define CACHE_LINE 64
 
 struct member {
+    alignas(CACHE_LINE) atomic_ptrdiff_t tickets; /* of its stretch; none are left at or below 0 */
     struct pool *pool;
     size_t index;
     pthread_t thread;
 };
 
-/* A run is a number of tickets. A thread reads the run's description only after it has taken one,
- * and the run cannot end before that ticket's task has. So the owner waits for tasks and never
- * for threads, and a thread that wakes late simply joins whichever run is under way. */
+/* A run is a number of tickets, dealt in stretches. A thread reads the run's description only after
+ * it has taken one, and the run cannot end before that ticket's task has. So the owner waits for
+ * tasks and never for threads, and a thread that wakes late simply joins whichever run is under
+ * way. */
 struct pool {
-    alignas(CACHE_LINE) atomic_ptrdiff_t tickets; /* none are left at or below zero */
+    alignas(CACHE_LINE) atomic_size_t n_calls; /* runs and rousings */
     pool_task *task;
     void *context;
     size_t count;
@@ -43,7 +44,7 @@ struct pool {
     alignas(CACHE_LINE) atomic_uint alarm; /* a futex: changes to wake the members */
     atomic_uint n_asleep;
     size_t size;
-    struct member members[POOL_MAX_THREADS]; /* the first is the owner, and is unused */
+    struct member members[POOL_MAX_THREADS]; /* the first is the owner */
 };
 
 static void futex_wait(atomic_uint *word, unsigned expected)
@@ -70,37 +71,47 @@ static bool spin(double *deadline_s)
     return now_s < *deadline_s;
 }
 
+static size_t stretch_start(const struct pool *pool, size_t thread)
+{
+    return divide_up(pool->count * thread, pool->size);
+}
+
+/* The thread's own stretch, and then what is left of the others'. */
 static void work(struct pool *pool, size_t thread)
 {
     size_t n_done = 0;
-    ptrdiff_t ticket;
-    while ((ticket = atomic_fetch_sub(&pool->tickets, 1)) > 0) {
-        pool->task(pool->context, pool->count - (size_t)ticket, thread);
-        n_done++;
+    for (size_t turn = 0; turn < pool->size; turn++) {
+        size_t owner = (thread + turn) % pool->size;
+        atomic_ptrdiff_t *tickets = &pool->members[owner].tickets;
+        for (ptrdiff_t ticket;
+             atomic_load(tickets) > 0 && (ticket = atomic_fetch_sub(tickets, 1)) > 0; n_done++)
+            pool->task(pool->context, stretch_start(pool, owner + 1) - (size_t)ticket, thread);
     }
     if (n_done && atomic_fetch_sub(&pool->unfinished, n_done) == n_done &&
         atomic_exchange(&pool->owner_asleep, 0))
         futex_wake(&pool->owner_asleep, 1);
 }
 
-static bool has_news(struct pool *pool)
+static bool has_news(struct pool *pool, size_t n_calls)
 {
-    return atomic_load(&pool->tickets) > 0 || atomic_load(&pool->stopping);
+    return atomic_load(&pool->n_calls) != n_calls || atomic_load(&pool->stopping);
 }
 
-static void await_news(struct pool *pool)
+/* Returns the calls that have now been heard. */
+static size_t await_news(struct pool *pool, size_t n_calls)
 {
     double deadline_s = 0;
-    while (!has_news(pool)) {
+    while (!has_news(pool, n_calls)) {
         if (!atomic_load(&pool->resting) && spin(&deadline_s))
             continue;
         unsigned alarm = atomic_load(&pool->alarm);
         atomic_fetch_add(&pool->n_asleep, 1);
-        if (!has_news(pool))
+        if (!has_news(pool, n_calls))
             futex_wait(&pool->alarm, alarm);
         atomic_fetch_sub(&pool->n_asleep, 1);
         deadline_s = 0;
     }
+    return atomic_load(&pool->n_calls);
 }
 
 static void wake_members(struct pool *pool, size_t n_wanted)
@@ -116,7 +127,8 @@ static void *member_main(void *argument)
     struct member *member = argument;
     struct pool *pool = member->pool;
     fesetenv(FE_DFL_ENV);
-    for (await_news(pool); !atomic_load(&pool->stopping); await_news(pool))
+    for (size_t n_calls = await_news(pool, 0); !atomic_load(&pool->stopping);
+         n_calls = await_news(pool, n_calls))
         work(pool, member->index);
     return NULL;
 }
@@ -195,6 +207,18 @@ static void await_tasks(struct pool *pool)
     }
 }
 
+static void call_members(struct pool *pool, size_t n_wanted)
+{
+    atomic_store(&pool->resting, false);
+    atomic_fetch_add(&pool->n_calls, 1);
+    wake_members(pool, n_wanted);
+}
+
+void pool_rouse(struct pool *pool)
+{
+    call_members(pool, pool->size - 1);
+}
+
 void pool_run(struct pool *pool, size_t count, pool_task *task, void *context)
 {
     if (count <= 1 || pool->size == 1) {
@@ -205,10 +229,12 @@ void pool_run(struct pool *pool, size_t count, pool_task *task, void *context)
     pool->task = task;
     pool->context = context;
     pool->count = count;
-    atomic_store(&pool->resting, false);
     atomic_store(&pool->unfinished, count);
-    atomic_store(&pool->tickets, (ptrdiff_t)count);
-    wake_members(pool, count - 1);
+    for (size_t i = 0; i < pool->size; i++)
+        atomic_store_explicit(&pool->members[i].tickets,
+                              (ptrdiff_t)(stretch_start(pool, i + 1) - stretch_start(pool, i)),
+                              memory_order_release);
+    call_members(pool, count - 1);
     work(pool, 0);
     await_tasks(pool);
 }

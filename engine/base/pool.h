@@ -21,8 +21,11 @@ struct pool *pool_new(size_t n_threads, struct error *err);
 void pool_free(struct pool *pool);
 size_t pool_size(const struct pool *pool);
 
-/* Runs task(context, i, thread) for each i below `count`, and returns when all have ended. */
+/* Runs task(context, i, thread) for each i below `count`, and returns when all have ended.
+ * Each thread begins with a stretch of consecutive tasks, so a task may prefetch for the next. */
 void pool_run(struct pool *pool, size_t count, pool_task *task, void *context);
 /* Threads spin for a moment after a run, in case another follows. Call this before waiting on
  * something else, so that they leave the cores to another process at once. */
 void pool_rest(struct pool *pool);
+/* Wakes the threads for a run that will begin in a moment. */
+void pool_rouse(struct pool *pool);

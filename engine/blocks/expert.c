@@ -109,6 +109,17 @@ static void copy_task(void *context, size_t index, size_t thread)
                wave->input_stride);
 }
 
+/* The weights that the task after one which ends at `end` begins with. */
+static const uint8_t *channels_after(const struct wave *wave, const struct piece *piece, size_t end)
+{
+    if (end == piece->down.cols) {
+        if (++piece == wave->pieces + wave->n_pieces)
+            return NULL;
+        end = 0;
+    }
+    return matrix_row(&piece->run->matrices[EXPERT_GATE], piece->channel + end);
+}
+
 static void channel_task(void *context, size_t index, size_t thread)
 {
     const struct wave *wave = context;
@@ -137,7 +148,7 @@ static void channel_task(void *context, size_t index, size_t thread)
     multiply(wave->compute->isa, &job, &wave->compute->scratch[thread]);
     job.weights = &matrices[EXPERT_UP];
     job.out = up;
-    job.next = NULL;
+    job.next = channels_after(wave, piece, first + n_channels);
     multiply(wave->compute->isa, &job, &wave->compute->scratch[thread]);
 
     activate(wave->compute, &batch->activation, gate, up, piece->n_tokens * n_channels);
@@ -157,7 +168,9 @@ static bool add_terms(const struct wave *wave, const struct piece *piece, size_t
     const float *weights = piece->run->weights + piece->token;
     size_t n_slices = divide_up(piece->down.cols, batch->slice_width);
     size_t block = TERM_FLOATS / (n_slices * piece->n_tokens) / MIN_TASK_OUTPUTS * MIN_TASK_OUTPUTS;
-    bool last_piece = piece == &wave->pieces[wave->n_pieces - 1];
+    const uint8_t *next = piece + 1 < wave->pieces + wave->n_pieces
+                              ? matrix_row(&piece[1].down, first)
+                              : matrix_row(&wave->pieces->down, end % batch->hidden);
 
     const void *inputs[BLOCK_VECTORS];
     for (size_t t = 0; t < piece->n_tokens; t++)
@@ -175,7 +188,7 @@ static bool add_terms(const struct wave *wave, const struct piece *piece, size_t
             .out = wave->scratch[thread].terms,
             .segment_stride = piece->n_tokens * n_rows,
             .vector_stride = n_rows,
-            .next = row + n_rows < end || last_piece ? NULL : matrix_row(&piece[1].down, first),
+            .next = row + n_rows < end ? NULL : next,
         };
         multiply(isa, &job, &wave->compute->scratch[thread]);
         for (size_t t = 0; t < piece->n_tokens; t++)

@@ -7,7 +7,6 @@
 
 /* Enough tasks for each thread that the last to end keeps the others waiting only briefly. */
 #define TASKS_PER_THREAD 8
-#define STREAMS_PER_THREAD 2
 #define MIN_TASK_ROWS 16
 #define MAX_TASK_ROWS 512
 #define STAGE_VECTORS 16              /* the inputs that one task copies or converts */
@@ -234,9 +233,7 @@ static void run_pass(struct pass *pass)
     if (n_rows == 0)
         return;
     struct pool *pool = pass->compute->pool;
-    /* Where memory sets the pace, every task begins with weights that nothing has prefetched. */
-    size_t per_thread = pass->n_vectors < TILE_VECTORS ? STREAMS_PER_THREAD : TASKS_PER_THREAD;
-    size_t share = divide_up(n_rows, pool_size(pool) * per_thread);
+    size_t share = divide_up(n_rows, pool_size(pool) * TASKS_PER_THREAD);
     pass->task_rows = min_size(round_up(share, MIN_TASK_ROWS), MAX_TASK_ROWS);
     for (size_t i = 0; i < pass->n_products; i++)
         n_tasks += divide_up(rows_in_pass(pass, &pass->products[i]), pass->task_rows);

@@ -13,6 +13,9 @@ struct step_row {
     size_t first_wanted; /* no logits are wanted for this sequence before this position */
 };
 
+/* As a row's first route: the row goes to no expert, and its output is zero. */
+#define NO_EXPERT UINT32_MAX
+
 /* A layer's work for the routed experts. */
 struct routed {
     int bank; /* or NO_BANK */
