@@ -5,6 +5,8 @@
 #include <string.h>
 
 #define GROUP 32
+#define MAX_PARTS 32
+#define LEAST_PART_ROWS 8
 
 size_t sums_packed_bound(size_t count)
 {
@@ -55,4 +57,76 @@ bool sums_add_packed(const uint8_t **packed, const uint8_t *end, int64_t *sums, 
         }
     }
     return true;
+}
+
+static size_t rows_per_part(size_t n_rows)
+{
+    return max_size(divide_up(n_rows, MAX_PARTS), LEAST_PART_ROWS);
+}
+
+struct packing {
+    const int64_t *sums;
+    size_t n_rows, width, part_rows;
+    uint8_t *out;
+    size_t part_room, sizes[MAX_PARTS];
+};
+
+static void pack_part(void *context, size_t part, size_t thread)
+{
+    (void)thread;
+    struct packing *job = context;
+    size_t end = min_size((part + 1) * job->part_rows, job->n_rows), size = 0;
+    for (size_t row = part * job->part_rows; row < end; row++)
+        size += sums_pack(job->sums + row * job->width, job->width,
+                          job->out + part * job->part_room + size);
+    job->sizes[part] = size;
+}
+
+size_t sums_pack_rows(struct pool *pool, const int64_t *sums, size_t n_rows, size_t width,
+                      uint8_t *out)
+{
+    struct packing job = {sums, n_rows, width, rows_per_part(n_rows), out};
+    job.part_room = job.part_rows * sums_packed_bound(width);
+    size_t n_parts = divide_up(n_rows, job.part_rows), size = 0;
+    pool_run(pool, n_parts, pack_part, &job);
+    for (size_t part = 0; part < n_parts; size += job.sizes[part++])
+        memmove(out + size, out + part * job.part_room, job.sizes[part]);
+    return size;
+}
+
+struct adding {
+    const uint32_t *rows;
+    size_t n_rows, width, part_rows;
+    int64_t *sums;
+    const uint8_t *end, *starts[MAX_PARTS];
+};
+
+static void add_part(void *context, size_t part, size_t thread)
+{
+    (void)thread;
+    const struct adding *job = context;
+    const uint8_t *packed = job->starts[part];
+    for (size_t i = part * job->part_rows; i < min_size((part + 1) * job->part_rows, job->n_rows);
+         i++)
+        sums_add_packed(&packed, job->end, job->sums + job->rows[i] * job->width, job->width);
+}
+
+bool sums_add_rows(struct pool *pool, const uint8_t *packed, size_t size, const uint32_t *rows,
+                   size_t n_rows, size_t width, int64_t *sums)
+{
+    struct adding job = {rows, n_rows, width, rows_per_part(n_rows), .end = packed + size};
+    job.sums = sums;
+    size_t at = 0;
+    for (size_t row = 0; row < n_rows; row++) {
+        if (row % job.part_rows == 0)
+            job.starts[row / job.part_rows] = packed + at;
+        for (size_t first = 0; first < width; first += GROUP) {
+            if (at == size || packed[at] > 64 || (size_t)GROUP * packed[at] / 8 >= size - at)
+                return false;
+            at += 1 + (size_t)GROUP * packed[at] / 8;
+        }
+    }
+    if (at == size)
+        pool_run(pool, divide_up(n_rows, job.part_rows), add_part, &job);
+    return at == size;
 }

@@ -3,6 +3,8 @@
  * bits, lowest first, zigzag-coded (0, -1, 1, -2, ...). */
 #pragma once
 
+#include "engine/base/pool.h"
+
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
@@ -13,3 +15,11 @@ size_t sums_pack(const int64_t *sums, size_t count, uint8_t *out);
 /* Adds `count` packed values to `sums`, and moves `*packed` past them. False if `end` comes first
  * or a width is impossible. */
 bool sums_add_packed(const uint8_t **packed, const uint8_t *end, int64_t *sums, size_t count);
+
+/* sums[n_rows][width], a row after another, on the pool. `out` has room for every row's bound. */
+size_t sums_pack_rows(struct pool *pool, const int64_t *sums, size_t n_rows, size_t width,
+                      uint8_t *out);
+/* Adds packed row i to row rows[i] of sums[][width], on the pool. The rows must be distinct. False,
+ * with nothing added, unless the bytes are exactly n_rows rows. */
+bool sums_add_rows(struct pool *pool, const uint8_t *packed, size_t size, const uint32_t *rows,
+                   size_t n_rows, size_t width, int64_t *sums);

@@ -212,10 +212,8 @@ bool job_pack_sums(const struct job *job, struct buffer *out, struct error *err)
         buffer_free(out);
         return error_no_memory(err, "a reply");
     }
-    size_t size = 0;
-    for (size_t row = 0; row < batch->n_rows; row++)
-        size += sums_pack(batch->sums + row * batch->hidden, batch->hidden, packed + size);
-    buffer_truncate(out, size);
+    buffer_truncate(out, sums_pack_rows(compute_pool(job->compute), batch->sums, batch->n_rows,
+                                        batch->hidden, packed));
     return true;
 }
 

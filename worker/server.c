@@ -117,8 +117,9 @@ static bool take_turn(struct server *server)
     server->n_turns_worked++;
     if (state == JOB_WORKING)
         return true;
+    bool ok = state == JOB_DONE && job_pack_sums(&server->job, &server->payload, &err);
     pool_rest(compute_pool(server->job.compute));
-    if (state == JOB_DONE && job_pack_sums(&server->job, &server->payload, &err))
+    if (ok)
         send_sums(server);
     else
         send_failure(server, server->queue[0], &err);

@@ -7,6 +7,7 @@
 
 #define NOT_SENT UINT32_MAX
 #define MAX_HINTS 64
+#define TASK_ROWS 16
 
 struct member {
     uint64_t handle;
@@ -255,6 +256,37 @@ static void build_request(struct dispatch *dispatch, const struct member *member
     request->n_rows = request->n_weights = n_routes;
 }
 
+/* A layer's rows, for the pool. */
+struct conversion {
+    const struct dispatch *dispatch;
+    const struct flight *flight;
+    const struct routed *routed;
+    enum input_form form;
+};
+
+static void prepare_rows(void *context, size_t index, size_t thread)
+{
+    (void)thread;
+    const struct conversion *job = context;
+    size_t hidden = job->flight->hidden, row_bytes = input_bytes(job->form, hidden);
+    size_t end = min_size((index + 1) * TASK_ROWS, job->routed->n_rows);
+    for (size_t row = index * TASK_ROWS; row < end; row++) {
+        input_encode(job->dispatch->step->compute, job->form, job->routed->inputs + row * hidden,
+                     hidden, job->dispatch->inputs + row * row_bytes);
+        memset(job->flight->sums + row * hidden, 0, hidden * sizeof(int64_t));
+    }
+}
+
+static void finish_rows(void *context, size_t index, size_t thread)
+{
+    (void)thread;
+    const struct conversion *job = context;
+    size_t first = index * TASK_ROWS, hidden = job->flight->hidden;
+    fixed_to_float(job->dispatch->step->compute, job->flight->sums + first * hidden,
+                   min_size(TASK_ROWS, job->routed->n_rows - first) * hidden,
+                   job->routed->outputs + first * hidden);
+}
+
 void dispatch_reset(struct dispatch *dispatch)
 {
     links_abandon(dispatch->links);
@@ -268,13 +300,14 @@ bool dispatch_submit(struct dispatch *dispatch, size_t lane, const struct routed
     enum input_form form =
         expert_input_form(bank->types[EXPERT_GATE], bank->types[EXPERT_UP], step->precise);
     size_t row_bytes = input_bytes(form, bank->hidden);
-    for (size_t row = 0; row < routed->n_rows; row++)
-        input_encode(step->compute, form, routed->inputs + row * bank->hidden, bank->hidden,
-                     dispatch->inputs + row * row_bytes);
-    sort_by_expert(dispatch, routed, bank->n_experts);
     struct flight *flight = &dispatch->flights[lane];
     flight->hidden = bank->hidden;
     flight->n_awaited = 0;
+    pool_run(compute_pool(step->compute), divide_up(routed->n_rows, TASK_ROWS), prepare_rows,
+             &(struct conversion){dispatch, flight, routed, form});
+    /* A worker on this machine may take the core before this thread is back from sending. */
+    pool_rest(compute_pool(step->compute));
+    sort_by_expert(dispatch, routed, bank->n_experts);
     for (size_t worker = 0; worker < dispatch->links->count; worker++) {
         struct part *part = &flight->parts[worker];
         build_request(dispatch, &dispatch->members[worker], part, routed, row_bytes);
@@ -285,7 +318,6 @@ bool dispatch_submit(struct dispatch *dispatch, size_t lane, const struct routed
         part->request_id = request.id;
         flight->n_awaited += part->n_rows > 0;
     }
-    memset(flight->sums, 0, routed->n_rows * bank->hidden * sizeof(int64_t));
     return true;
 }
 
@@ -322,12 +354,11 @@ static bool add_reply(struct dispatch *dispatch, size_t worker, const struct mes
     if (id == 0 || flight == dispatch->flights + DISPATCH_LANES)
         return false;
     struct part *part = &flight->parts[worker];
-    size_t hidden = flight->hidden;
     part->request_id = 0;
-    const uint8_t *packed = message->payload, *end = packed + message->payload_size;
-    for (size_t i = 0; i < part->n_rows; i++)
-        if (!sums_add_packed(&packed, end, flight->sums + part->rows[i] * hidden, hidden))
-            return false;
+    if (!sums_add_rows(compute_pool(dispatch->step->compute), message->payload,
+                       message->payload_size, part->rows, part->n_rows, flight->hidden,
+                       flight->sums))
+        return false;
     const Wire__Sums *sums = reply_of(message)->sums;
     struct worker_stats *stats = &dispatch->stats[worker];
     stats->bytes_read += sums->bytes_read;
@@ -341,7 +372,7 @@ static bool add_reply(struct dispatch *dispatch, size_t worker, const struct mes
         stats->critical_compute_s += (double)sums->compute_us * 1e-6;
         stats->critical_drive_s += ((double)sums->elapsed_us - (double)sums->compute_us) * 1e-6;
     }
-    return packed == end;
+    return true;
 }
 
 bool dispatch_collect(struct dispatch *dispatch, size_t lane, const struct routed *routed,
@@ -349,8 +380,8 @@ bool dispatch_collect(struct dispatch *dispatch, size_t lane, const struct route
 {
     const struct step *step = dispatch->step;
     const struct flight *flight = &dispatch->flights[lane];
-    pool_rest(compute_pool(step->compute));
     while (flight->n_awaited > 0) {
+        pool_rest(compute_pool(step->compute));
         size_t worker;
         struct message *message =
             links_await(dispatch->links, WIRE__REPLY__BODY_SUMS, &worker, err);
@@ -363,6 +394,7 @@ bool dispatch_collect(struct dispatch *dispatch, size_t lane, const struct route
         if (!ok)
             return links_refuse_reply(dispatch->links, worker, err);
     }
-    fixed_to_float(step->compute, flight->sums, routed->n_rows * flight->hidden, routed->outputs);
+    pool_run(compute_pool(step->compute), divide_up(routed->n_rows, TASK_ROWS), finish_rows,
+             &(struct conversion){dispatch, flight, routed});
     return true;
 }

@@ -1,7 +1,7 @@
 #include "engine/base/pool.h"
 
-#include "engine/base/cgroup.h"
 #include "engine/base/common.h"
+#include "engine/base/cores.h"
 
 #include <fenv.h>
 #include <linux/futex.h>
@@ -10,7 +10,6 @@
 #include <signal.h>
 #include <stdalign.h>
 #include <stdatomic.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/syscall.h>
@@ -23,7 +22,7 @@
 struct member {
     alignas(CACHE_LINE) atomic_ptrdiff_t tickets; /* of its stretch; none are left at or below 0 */
     struct pool *pool;
-    size_t index;
+    size_t index, core;
     pthread_t thread;
 };
 
@@ -45,6 +44,7 @@ struct pool {
     atomic_uint n_asleep;
     size_t size;
     struct member members[POOL_MAX_THREADS]; /* the first is the owner */
+    struct cores cores;
 };
 
 static void futex_wait(atomic_uint *word, unsigned expected)
@@ -133,6 +133,30 @@ static void *member_main(void *argument)
     return NULL;
 }
 
+static void bind_to_core(struct member *member, size_t core)
+{
+    cpu_set_t cpus = cores_cpus(&member->pool->cores, core);
+    member->core = core;
+    pthread_setaffinity_np(member->thread, sizeof cpus, &cpus);
+}
+
+/* A thread that is woken while another process is still leaving the cores gets queued behind the
+ * owner, and stays there: a quarter of a local worker's layers ran on one core of two. So a pool
+ * that fills the machine binds each member to a core. The owner stays free, since the threads and
+ * programs that it starts would inherit a binding; when it moves, that core's member swaps. */
+static void make_way_for_owner(struct pool *pool)
+{
+    int cpu = pool->size == pool->cores.count ? sched_getcpu() : -1;
+    int core = cpu >= 0 && cpu < CPU_SETSIZE ? pool->cores.of_cpu[cpu] : -1;
+    struct member *owner = pool->members;
+    for (size_t i = 1; core >= 0 && (size_t)core != owner->core && i < pool->size; i++) {
+        if (pool->members[i].core == (size_t)core) {
+            bind_to_core(&pool->members[i], owner->core);
+            owner->core = (size_t)core;
+        }
+    }
+}
+
 /* Returns 0 or an errno value. Threads inherit the signal mask, and signals are for the owner. */
 static int start_members(struct pool *pool, size_t n_threads)
 {
@@ -175,6 +199,9 @@ struct pool *pool_new(size_t n_threads, struct error *err)
         pool_free(pool);
         return NULL;
     }
+    cores_find(&pool->cores);
+    for (size_t i = 1; pool->size == pool->cores.count && i < pool->size; i++)
+        bind_to_core(&pool->members[i], i);
     return pool;
 }
 
@@ -209,6 +236,7 @@ static void await_tasks(struct pool *pool)
 
 static void call_members(struct pool *pool, size_t n_wanted)
 {
+    make_way_for_owner(pool);
     atomic_store(&pool->resting, false);
     atomic_fetch_add(&pool->n_calls, 1);
     wake_members(pool, n_wanted);
@@ -244,49 +272,9 @@ void pool_rest(struct pool *pool)
     atomic_store(&pool->resting, true);
 }
 
-/* The lowest-numbered CPU on the same physical core, which serves as the core's name. */
-static size_t core_of(size_t cpu)
-{
-    char folder[64];
-    uint64_t first[2];
-    snprintf(folder, sizeof folder, "/sys/devices/system/cpu/cpu%zu/topology", cpu);
-    bool known = cgroup_read(folder, "thread_siblings_list", NULL, first);
-    return known && first[0] < CPU_SETSIZE ? (size_t)first[0] : cpu;
-}
-
-static size_t count_cores(void)
-{
-    cpu_set_t allowed, cores;
-    if (sched_getaffinity(0, sizeof allowed, &allowed) != 0) {
-        long online = sysconf(_SC_NPROCESSORS_ONLN);
-        return online > 0 ? (size_t)online : 1;
-    }
-    CPU_ZERO(&cores);
-    for (size_t cpu = 0; cpu < CPU_SETSIZE; cpu++) {
-        if (CPU_ISSET(cpu, &allowed)) {
-            size_t core = core_of(cpu);
-            CPU_SET(core, &cores);
-        }
-    }
-    return (size_t)CPU_COUNT(&cores);
-}
-
-static void apply_quota(const char *folder, void *context)
-{
-    size_t *n_cores = context;
-    uint64_t quota[2] = {0}, period[2] = {0};
-    if (cgroup_read(folder, "cpu.max", NULL, quota))
-        period[0] = quota[1];
-    else if (!cgroup_read(folder, "cpu.cfs_quota_us", NULL, quota) ||
-             !cgroup_read(folder, "cpu.cfs_period_us", NULL, period))
-        return;
-    if (period[0] > 0)
-        *n_cores = min_size(*n_cores, divide_up(quota[0], period[0]));
-}
-
 size_t pool_default_size(void)
 {
-    size_t n_cores = count_cores();
-    cgroup_visit("cpu", apply_quota, &n_cores);
-    return min_size(max_size(n_cores, 1), POOL_MAX_THREADS);
+    struct cores cores;
+    cores_find(&cores);
+    return min_size(max_size(min_size(cores.count, cores_quota()), 1), POOL_MAX_THREADS);
 }
