@@ -77,7 +77,7 @@ uint8_t *ground_take(struct ground *ground, size_t size)
     uint8_t *start = take_vacant(ground, size);
     if (start)
         return start;
-    struct plot mapping = {.size = round_up(MAPPING_BYTES, size)};
+    struct plot mapping = {.size = round_up(MAPPING_BYTES, size)}; /* plots of this size fill it */
     mapping.start = pages_new(mapping.size);
     struct plot *entry = mapping.start ? buffer_extend(&ground->mappings, sizeof mapping) : NULL;
     if (!entry) {

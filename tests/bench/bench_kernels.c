@@ -33,7 +33,7 @@
 #define CHANNELS 512
 #define SLICE 128
 #define N_EXPERTS 8
-#define MAX_TRIALS 160
+#define MAX_TRIALS 256
 #define CONTEXT 8192
 
 struct bench {
@@ -83,8 +83,10 @@ static void stream_task(void *context, size_t index, size_t thread)
 {
     (void)thread;
     const volatile uint8_t *bytes = (uint8_t *)context + index * STREAM_TASK_BYTES;
-    for (size_t i = 0; i < STREAM_TASK_BYTES; i += 64)
+    for (size_t i = 0; i < STREAM_TASK_BYTES; i += 64) {
+        __builtin_prefetch((const uint8_t *)bytes + i + 4 * KIB, 0, 2);
         (void)bytes[i];
+    }
 }
 
 static bool run_stream(struct bench *bench, struct trial *trial)
@@ -183,9 +185,14 @@ static bool measure_all(struct bench *bench)
                                              WEIGHT_Q8_0, WEIGHT_Q4_K};
     struct trial trials[MAX_TRIALS] = {{.run = run_stream}};
     size_t n_trials = 1;
-    for (int type = 0; type < WEIGHT_TYPE_COUNT; type++)
+    for (int type = 0; type < WEIGHT_TYPE_COUNT; type++) {
         trials[n_trials++] =
             (struct trial){"product", run_product, type, 1, .width = MAX_WIDTH / 2};
+        trials[n_trials++] =
+            (struct trial){"experts in place", run_experts, type, 1, .width = CHANNELS};
+        trials[n_trials++] =
+            (struct trial){"experts by slice", run_experts, type, 1, .width = slice_width(type)};
+    }
     for (size_t i = 0; i < COUNT_OF(swept); i++) {
         size_t slice = slice_width(swept[i]);
         const struct trial kinds[] = {

@@ -3,31 +3,34 @@
     cd tests && python -m bench.peer --llama-bench PATH [FILE.gguf | Q4_K | Q8_0 | MXFP4]...
 
 A type's name stands for a synthetic model with such experts. Shimmer runs through a worker process
-whose cache is warm. llama.cpp is credited with the faster of flash attention on and off.
+whose cache is warm: its own local one, and for the rows marked so, one that it reaches over TCP.
+ llama.cpp is credited with the faster of flash attention on and off.
 """
 
 import argparse
 import json
+import mmap
 import os
+import re
 import statistics
 import sys
 from pathlib import Path
 
+from gguf import GGUFReader
+
 from bench import synthetic_gguf
 from bench.rig import run, scratch_folder, shimmer_json
-from support.limits import enforced_limit
+from support.programs import BUILD
 from support.workers import worker
 
 Rates = dict[str, float]
 PROMPT_TOKENS = 256
 DRIVE_TOKENS = 8
-# Room for the real small model's trunk and llama.cpp's buffers, and for few of its experts.
-DRIVE_MEMORY_BYTES = 700 << 20
 
 
 def llama_rates(options: argparse.Namespace, model: Path, *flags: object) -> Rates:
     rows = json.loads(
-        run(*options.launcher, options.llama_bench, "-m", model, "-t", options.threads, "-r", 1,
+        run(options.llama_bench, "-m", model, "-t", options.threads, "-r", 1,
             "-o", "json", *flags)
     )  # fmt: skip
     rates: Rates = {}
@@ -38,10 +41,11 @@ def llama_rates(options: argparse.Namespace, model: Path, *flags: object) -> Rat
 
 
 def shimmer_rates(
-    options: argparse.Namespace, model: Path, address: str, prompt: int, decoded: int
+    options: argparse.Namespace, model: Path, address: str | None, prompt: int, decoded: int
 ) -> Rates:
+    workers = ("--workers", address) if address else ("--warm-up",)
     report = shimmer_json(
-        "bench", model, "--workers", address, "--threads", options.threads,
+        "bench", model, *workers, "--threads", options.threads,
         "--prompt-tokens", prompt, "-n", decoded,
     )  # fmt: skip
     return {phase: report[f"{phase}_tok_s"] for phase in ("prefill", "decode")}
@@ -51,9 +55,12 @@ def in_memory(options: argparse.Namespace, model: Path, address: str) -> tuple[R
     flags = "-fa", options.flash, "-p", PROMPT_TOKENS, "-n", options.tokens
     theirs = llama_rates(options, model, *flags)
     # Like llama-bench, decode from an empty context.
-    prefill = shimmer_rates(options, model, address, PROMPT_TOKENS, 0)["prefill"]
-    decode = shimmer_rates(options, model, address, 0, options.tokens)["decode"]
-    return {"prefill": prefill, "decode": decode}, theirs
+    ours = {
+        "decode": shimmer_rates(options, model, None, 0, options.tokens)["decode"],
+        "prefill": shimmer_rates(options, model, None, PROMPT_TOKENS, 0)["prefill"],
+        "decode over TCP": shimmer_rates(options, model, address, 0, options.tokens)["decode"],
+    }
+    return ours, theirs | {"decode over TCP": theirs["decode"]}
 
 
 def at_depth(options: argparse.Namespace, model: Path, address: str) -> tuple[Rates, Rates]:
@@ -62,13 +69,29 @@ def at_depth(options: argparse.Namespace, model: Path, address: str) -> tuple[Ra
     return shimmer_rates(options, model, address, options.depth, options.tokens), theirs
 
 
+def expert_pages(model: Path) -> str:
+    """The offset and size of the whole pages of each tensor of experts."""
+    words = []
+    for tensor in GGUFReader(model).tensors:
+        if "_exps." in tensor.name:
+            skipped = -tensor.data_offset % mmap.PAGESIZE
+            size = (tensor.n_bytes - skipped) // mmap.PAGESIZE * mmap.PAGESIZE
+            words += [tensor.data_offset + skipped, size]
+    return " ".join(map(str, words))
+
+
 def from_drive(options: argparse.Namespace, model: Path, address: str) -> tuple[Rates, Rates]:
     with model.open("rb") as file:
         os.fsync(file.fileno())
-        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-    with enforced_limit(DRIVE_MEMORY_BYTES) as launcher:
-        limited = argparse.Namespace(**vars(options) | {"launcher": launcher})
-        theirs = llama_rates(limited, model, "-p", 0, "-n", DRIVE_TOKENS, "-ub", 8, "-b", 8)
+    output = run(
+        "env", f"LD_PRELOAD={BUILD}/tests/libdrop_pages.so", f"DROP_FILE={model.resolve()}",
+        f"DROP_RANGES={expert_pages(model)}", options.llama_bench, "-m", model,
+        "-t", options.threads, "-r", 1, "-p", 0, "-n", DRIVE_TOKENS,
+    )  # fmt: skip
+    seconds = [float(text) for text in re.findall(r"decoded in (\S+)", output)[-DRIVE_TOKENS:]]
+    if not seconds:
+        sys.exit("--drive needs a llama-bench that was built with -DBUILD_SHARED_LIBS=ON.")
+    theirs = {"decode": len(seconds) / sum(seconds)}
     return shimmer_rates(options, model, address, 0, DRIVE_TOKENS), theirs
 
 
@@ -98,7 +121,6 @@ def main() -> None:
     parser.add_argument("--depth", type=int, help="decode after this many tokens")
     parser.add_argument("--drive", action="store_true", help="decode with experts on the drive")
     parser.add_argument("--scratch", type=Path, default=Path("/var/tmp"))
-    parser.set_defaults(launcher=())
     options = parser.parse_args()
     if not options.llama_bench.is_file():
         sys.exit(f"There is no {options.llama_bench}; build llama.cpp's llama-bench first.")

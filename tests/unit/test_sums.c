@@ -55,6 +55,35 @@ static void test_an_impossible_width_is_refused(void **state)
     assert_false(sums_add_packed(&at, packed + sizeof packed, (int64_t[32]){0}, 32));
 }
 
+static void test_rows_pack_on_a_pool_as_they_do_alone(void **state)
+{
+    (void)state;
+    enum {
+        N_ROWS = 300,
+        WIDTH = 40
+    };
+    static int64_t sums[N_ROWS][WIDTH], added[N_ROWS][WIDTH];
+    static uint8_t alone[N_ROWS * 600], pooled[N_ROWS * 600];
+    uint32_t backwards[N_ROWS];
+    size_t size = 0;
+    for (uint32_t row = 0; row < N_ROWS; row++) {
+        for (size_t i = 0; i < WIDTH; i++)
+            sums[row][i] = mrand48() >> row % 32;
+        size += sums_pack(sums[row], WIDTH, alone + size);
+        backwards[row] = N_ROWS - 1 - row;
+    }
+    struct error err;
+    struct pool *pool = pool_new(3, &err);
+    assert_int_equal(sums_pack_rows(pool, sums[0], N_ROWS, WIDTH, pooled), size);
+    assert_memory_equal(pooled, alone, size);
+    assert_false(sums_add_rows(pool, alone, size - 1, backwards, N_ROWS, WIDTH, added[0]));
+    assert_false(sums_add_rows(pool, alone, size + 1, backwards, N_ROWS, WIDTH, added[0]));
+    assert_true(sums_add_rows(pool, alone, size, backwards, N_ROWS, WIDTH, added[0]));
+    for (size_t row = 0; row < N_ROWS; row++)
+        assert_memory_equal(added[backwards[row]], sums[row], sizeof sums[row]);
+    pool_free(pool);
+}
+
 int main(void)
 {
     srand48(1);
@@ -62,6 +91,7 @@ int main(void)
         cmocka_unit_test(test_the_documented_layout),
         cmocka_unit_test(test_every_width_comes_back_and_no_part_is_accepted),
         cmocka_unit_test(test_an_impossible_width_is_refused),
+        cmocka_unit_test(test_rows_pack_on_a_pool_as_they_do_alone),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
