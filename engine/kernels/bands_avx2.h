@@ -49,7 +49,7 @@ INLINE __m256i totals_of(bool split, const struct input_block *x, size_t part)
 INLINE __m256i weighted_total(enum weight_type type, const struct unpacked *w,
                               const struct input_block *x)
 {
-    if (type != WEIGHT_OTHER_WITH_MIN)
+    if (type != WEIGHT_Q2_K)
         return _mm256_madd_epi16(totals_of(false, x, 0), _mm256_set1_epi16(1));
     return _mm256_add_epi32(_mm256_madd_epi16(totals_of(true, x, 0), factor_of(w->min_factors, 0)),
                             _mm256_madd_epi16(totals_of(true, x, 1), factor_of(w->min_factors, 1)));
@@ -79,7 +79,6 @@ struct walk {
     size_t n_blocks, segment_blocks;
     uintptr_t ahead;
     size_t ahead_step;
-    struct unpacked_row others[LANES];
 };
 
 INLINE void fetch_ahead(uintptr_t *ahead, size_t step)
@@ -89,19 +88,16 @@ INLINE void fetch_ahead(uintptr_t *ahead, size_t step)
     *ahead += step;
 }
 
-INLINE struct rows rows_of(enum weight_type type, struct walk *walk, size_t half)
+INLINE struct rows rows_of(const struct walk *walk, size_t half)
 {
     const struct band *band = walk->band;
     const struct matrix *weights = band->weights;
     struct rows rows;
     rows.weights = weights;
-    rows.others = walk->others;
     UNROLLED
     for (size_t r = 0; r < LANES; r++) {
         size_t row = band->row + min_size(half * LANES + r, band->n_rows - 1);
-        rows.numbers[r] = row;
-        rows.codes[r] =
-            is_other(type) ? (const uint8_t *)&walk->others[r] : matrix_row(weights, row);
+        rows.codes[r] = matrix_row(weights, row);
         rows.scales[r] = weights->planes[PLANE_SCALES]
                              ? weights->planes[PLANE_SCALES] + row * weights->strides[PLANE_SCALES]
                              : NULL;
@@ -113,7 +109,7 @@ INLINE struct rows rows_of(enum weight_type type, struct walk *walk, size_t half
 INLINE void direct(enum weight_type type, size_t n_vectors, struct walk *walk, size_t half)
 {
     const struct band *band = walk->band;
-    const struct rows rows = rows_of(type, walk, half);
+    const struct rows rows = rows_of(walk, half);
     const struct input_block *inputs[TILE_VECTORS];
     __m256 sums[TILE_VECTORS][HALVES] = {0};
     UNROLLED
@@ -216,7 +212,7 @@ INLINE void panel_by_tiles(enum weight_type type, struct walk *walk, size_t firs
 INLINE void by_panels(enum weight_type type, struct walk *walk)
 {
     const struct band *band = walk->band;
-    const struct rows rows[HALVES] = {rows_of(type, walk, 0), rows_of(type, walk, 1)};
+    const struct rows rows[HALVES] = {rows_of(walk, 0), rows_of(walk, 1)};
     for (size_t first = 0; first < walk->n_blocks; first += PANEL_BLOCKS) {
         size_t end = min_size(first + PANEL_BLOCKS, walk->n_blocks);
         for (size_t h = 0; h < HALVES; h++)
@@ -227,13 +223,11 @@ INLINE void by_panels(enum weight_type type, struct walk *walk)
 
 INLINE void multiply_band(enum weight_type type, const struct band *band)
 {
-    struct walk walk; /* most types never touch its scratch */
+    struct walk walk;
     walk.band = band;
     walk.n_blocks = divide_up(band->weights->cols, BLOCK_COLS);
     walk.segment_blocks = divide_up(band->segment, BLOCK_COLS);
     walk.ahead = band->ahead;
-    for (size_t r = 0; is_other(type) && r < LANES; r++)
-        unpacked_row_init(&walk.others[r]);
     bool few = band->n_vectors <= DIRECT_VECTORS;
     size_t n_passes = few ? HALVES : divide_up(band->n_vectors, TILE_VECTORS);
     walk.ahead_step = divide_up(band->ahead_bytes, n_passes * walk.n_blocks);

@@ -5,15 +5,6 @@
 
 #include "engine/kernels/turned_points_avx2.h"
 
-/* The one type whose min has factors. */
-#define WEIGHT_OTHER_WITH_MIN WEIGHT_Q2_K
-
-INLINE bool is_other(enum weight_type type)
-{
-    (void)type;
-    return false;
-}
-
 INLINE bool is_iq4(enum weight_type type)
 {
     return type == WEIGHT_IQ4_NL || type == WEIGHT_IQ4_XS;

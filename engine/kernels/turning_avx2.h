@@ -31,8 +31,6 @@ struct unpacked {
 struct rows {
     const uint8_t *codes[LANES], *scales[LANES];
     const struct matrix *weights;
-    size_t numbers[LANES];
-    struct unpacked_row *others;
 };
 
 /* The scales of up to SUPER_BLOCKS blocks. */

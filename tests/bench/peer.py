@@ -12,6 +12,7 @@ import json
 import mmap
 import os
 import re
+import shutil
 import statistics
 import sys
 from pathlib import Path
@@ -43,6 +44,8 @@ def llama_rates(options: argparse.Namespace, model: Path, *flags: object) -> Rat
 def shimmer_rates(
     options: argparse.Namespace, model: Path, address: str | None, prompt: int, decoded: int
 ) -> Rates:
+    # A new worker would read back the last one's hot set while it is being timed.
+    shutil.rmtree(Path(os.environ["SHIMMER_HOME"]) / "hot", ignore_errors=True)
     workers = ("--workers", address) if address else ("--warm-up",)
     report = shimmer_json(
         "bench", model, *workers, "--threads", options.threads,

@@ -48,7 +48,7 @@ def test_each_phase_counts_only_its_own_work():
 
 
 def test_a_warm_cache_reads_nothing():
-    (worker,) = bench(QWEN, prompt=200)["decode"]["workers"]
+    (worker,) = bench(QWEN, "--warm-up")["decode"]["workers"]
     assert (worker["hit_rate"], worker["bytes_read"], worker["drive_busy_share"]) == (1, 0, 0)
 
 
