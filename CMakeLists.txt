@@ -95,10 +95,11 @@ target_sources(proto PRIVATE ${generated}/wire.pb-c.c)
 target_include_directories(proto SYSTEM PUBLIC ${generated})
 
 if(SHIMMER_COORDINATOR)
-  foreach(package libcurl libcrypto libedit)
+  foreach(package libcurl libcrypto libedit libevent)
     pkg_check_modules(${package} REQUIRED IMPORTED_TARGET ${package})
   endforeach()
-  folder_library(coordinator proto PkgConfig::libcurl PkgConfig::libcrypto PkgConfig::libedit)
+  folder_library(coordinator proto PkgConfig::libcurl PkgConfig::libcrypto PkgConfig::libedit
+    PkgConfig::libevent)
   add_executable(shimmer coordinator/cli/main.c)
   target_link_libraries(shimmer PRIVATE coordinator)
 endif()
