@@ -15,13 +15,29 @@ static uint64_t take(uint64_t *room, uint64_t wanted)
     return taken;
 }
 
+static uint64_t all_sequences_bytes(const struct model *model, const struct budget_request *request,
+                                    size_t context)
+{
+    return max_size(request->n_sequences, 1) * sequence_bytes(model, context);
+}
+
+static uint64_t take_prefix_bytes(uint64_t *room, int64_t wanted, uint64_t state_bytes)
+{
+    if (wanted < 0)
+        return take(room, min_size(*room / 8, max_size(state_bytes, GIB)));
+    if ((uint64_t)wanted > *room)
+        log_warning("--prefix-cache %s does not fit in the memory available; using %s",
+                    size_text((uint64_t)wanted).text, size_text(*room).text);
+    return take(room, (uint64_t)wanted);
+}
+
 static size_t default_context(const struct model *model, const struct budget_request *request,
                               uint64_t room)
 {
     size_t answer = request->answer_positions == SIZE_MAX
                         ? DEFAULT_CONTEXT
                         : min_size(request->answer_positions, model->max_positions);
-    while (answer > 1024 && sequence_bytes(model, answer) > room / 4)
+    while (answer > 1024 && all_sequences_bytes(model, request, answer) > room / 4)
         answer /= 2;
     return min_size(max_size(request->prompt_positions + answer, 1), model->max_positions);
 }
@@ -36,14 +52,16 @@ bool budget_settle(const struct model *model, const struct budget_request *reque
     uint64_t least_trunk = take(&room, trunk_least_bytes(model, request->precision));
 
     budget->context = request->context ? request->context : default_context(model, request, room);
-    uint64_t state_bytes = sequence_bytes(model, budget->context);
+    uint64_t state_bytes = all_sequences_bytes(model, request, budget->context);
     if (state_bytes > room)
         return error_set(
             err, ERROR_NO_MEMORY,
-            "a context of %zu tokens needs %s, but only %s is left of the %s of memory "
-            "available; lower --ctx or --chunk",
-            budget->context, size_text(state_bytes).text, size_text(room).text,
-            size_text(request->available_bytes).text);
+            "a context of %zu tokens needs %s%s, but only %s is left of the %s of memory "
+            "available; lower --ctx or %s",
+            budget->context, size_text(state_bytes).text,
+            request->n_sequences > 1 ? " for all the slots" : "", size_text(room).text,
+            size_text(request->available_bytes).text,
+            request->n_sequences > 1 ? "--parallel" : "--chunk");
     if (budget->context > model->max_positions)
         log_warning("--ctx %zu is more than the %zu positions that the model was trained on",
                     budget->context, model->max_positions);
@@ -53,6 +71,7 @@ bool budget_settle(const struct model *model, const struct budget_request *reque
     room += least_trunk;
     budget->trunk_bytes = room;
     take(&room, trunk_matrix_bytes(model, request->precision));
+    budget->prefix_bytes = take_prefix_bytes(&room, request->prefix_bytes, state_bytes);
     budget->cache_bytes = room / max_size(request->n_local_workers, 1);
     if (request->n_local_workers == 0 || request->cache_bytes < 0)
         return true;

@@ -13,13 +13,16 @@ struct budget_request {
     size_t context; /* as the user gave it, or 0 */
     size_t prompt_positions, answer_positions;
     size_t n_local_workers;
-    int64_t cache_bytes; /* for each of them as the user gave it, or -1 */
+    int64_t cache_bytes;  /* for each of them as the user gave it, or -1 */
+    size_t n_sequences;   /* that may be full at once; 0 counts as 1 */
+    int64_t prefix_bytes; /* for past conversations as the user gave it, or -1 */
 };
 
 struct budget {
     size_t context;
     uint64_t trunk_bytes; /* that the trunk may use */
     uint64_t cache_bytes; /* for each local worker */
+    uint64_t prefix_bytes;
 };
 
 /* A context that the user asked for is refused if it does not fit; a cache is clamped. */

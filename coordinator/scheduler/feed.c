@@ -80,7 +80,7 @@ static bool end_layer(struct runner *runner, size_t lane, size_t layer, struct e
 }
 
 /* The earlier chunk begins each layer first, so the later one finds its keys and its state. */
-static bool run_steps(struct runner *runner, size_t n_lanes, struct error *err)
+bool runner_run_steps(struct runner *runner, size_t n_lanes, struct error *err)
 {
     size_t n_layers = runner->model->n_layers;
     struct cache_counts before = count_cache(runner);
@@ -107,6 +107,20 @@ static bool all_finite(const float *values, size_t count)
     return finite;
 }
 
+const float *runner_logits(struct runner *runner, struct step *step, size_t first, size_t n_rows,
+                           struct error *err)
+{
+    runner->model->family->logits(step, first, n_rows, runner->logits);
+    if (!trunk_check(runner->trunk, err))
+        return NULL;
+    if (all_finite(runner->logits, n_rows * runner->model->vocab))
+        return runner->logits;
+    error_set(err, ERROR_INVALID,
+              "the logits are not finite; the weights or the config in %s may be damaged",
+              runner->source->location);
+    return NULL;
+}
+
 /* Makes the logits of the step's rows from `first` on, and returns the last row's. */
 static const float *emit_logits(struct runner *runner, struct step *step, size_t first,
                                 const struct logits_sink *sink, struct error *err)
@@ -114,15 +128,8 @@ static const float *emit_logits(struct runner *runner, struct step *step, size_t
     size_t vocab = runner->model->vocab, n_rows = 0;
     for (; first < step->n_rows; first += n_rows) {
         n_rows = min_size(step->n_rows - first, LOGITS_ROWS);
-        runner->model->family->logits(step, first, n_rows, runner->logits);
-        if (!trunk_check(runner->trunk, err))
+        if (!runner_logits(runner, step, first, n_rows, err))
             return NULL;
-        if (!all_finite(runner->logits, n_rows * vocab)) {
-            error_set(err, ERROR_INVALID,
-                      "the logits are not finite; the weights or the config in %s may be damaged",
-                      runner->source->location);
-            return NULL;
-        }
         for (size_t i = 0; sink && i < n_rows; i++)
             if (!sink->take(sink->context, step->rows[first + i].position,
                             runner->logits + i * vocab, err))
@@ -151,7 +158,7 @@ bool runner_check_tokens(const struct runner *runner, const struct sequence *seq
 
 /* Each chunk reads the experts once, so one that fits is cut in two only when they come from RAM,
  * and the workers have processors of their own to overlap with. */
-static size_t rows_per_chunk(const struct runner *runner, size_t n_left)
+size_t runner_chunk_rows(const struct runner *runner, size_t n_left)
 {
     size_t most = runner->steps[0]->max_rows;
     bool split = runner->n_lanes > 1 && runner->drives_idle && runner->crew.n_local == 0 &&
@@ -169,14 +176,14 @@ const float *runner_feed(struct runner *runner, struct sequence *sequence, const
     size_t end = known->count + count, first_wanted = sink ? known->count : end - 1;
     const float *logits = NULL;
     while (known->count < end) {
-        size_t at = known->count, n_lanes = 0, chunk = rows_per_chunk(runner, end - at);
+        size_t at = known->count, n_lanes = 0, chunk = runner_chunk_rows(runner, end - at);
         for (; n_lanes < runner->n_lanes && at < end; n_lanes++) {
             struct step *step = runner->steps[n_lanes];
             step->n_rows = min_size(end - at, chunk);
             for (size_t row = 0; row < step->n_rows; row++, at++)
                 step->rows[row] = (struct step_row){sequence, at, known->ids[at], first_wanted};
         }
-        if (!run_steps(runner, n_lanes, err)) {
+        if (!runner_run_steps(runner, n_lanes, err)) {
             sequence_recover(sequence);
             return NULL;
         }

@@ -1,9 +1,5 @@
 #include "coordinator/scheduler/generate.h"
 
-/* The next turn's history may spell the opening of this answer differently, as when it drops the
- * reasoning. In the known chat formats that changes at most the prompt's last four tokens. */
-#define UNSETTLED_TOKENS 8
-
 /* Computes the rest of the prompt, with a snapshot where the next turn can take it up. */
 static const float *feed_prompt(struct runner *runner, struct sequence *sequence,
                                 const struct tokens *prompt, const struct generation *generation,

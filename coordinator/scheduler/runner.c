@@ -2,6 +2,7 @@
 
 #include "coordinator/cluster/table_client.h"
 #include "coordinator/scheduler/budget.h"
+#include "engine/base/hash.h"
 #include "engine/base/log.h"
 #include "engine/base/memory.h"
 #include "engine/base/units.h"
@@ -116,11 +117,16 @@ static bool start(struct runner *runner, const char *folder, const char *name,
         .answer_positions = options->answer_positions,
         .n_local_workers = roster_count_local(&roster),
         .cache_bytes = options->cache_bytes,
+        .n_sequences = options->n_sequences,
+        .prefix_bytes = options->prefix_bytes,
     };
     struct budget budget;
     if (!budget_settle(runner->model, &request, &budget, err))
         return false;
     runner->context = budget.context;
+    runner->prefix_bytes = budget.prefix_bytes;
+    const uint64_t settings[] = {identity.fingerprint, options->precise, trunk.precision};
+    runner->state_key = json_hash(hash_bytes(0, settings, sizeof settings), runner->model->config);
     trunk.budget_bytes = budget.trunk_bytes;
     trunk.fingerprint = identity.fingerprint;
     trunk.folder = runner->manifest ? folder : NULL;

@@ -19,6 +19,9 @@ struct runner_options {
     /* What the command knows that it needs, which sizes the default context: the prompt, and
      * the most that may follow it (SIZE_MAX if there is no limit). */
     size_t prompt_positions, answer_positions;
+    /* For a server: conversations at once, and memory for past ones (-1 for the default). */
+    size_t n_sequences;
+    int64_t prefix_bytes;
 };
 
 struct runner {
@@ -35,6 +38,8 @@ struct runner {
     struct dispatch *dispatch;
     struct hints hints;
     size_t context;
+    uint64_t prefix_bytes; /* that were granted */
+    uint64_t state_key;    /* equal for runners whose sequences could be exchanged */
     float *logits;
     double experts_s; /* spent asking and awaiting workers; the caller may zero it */
 };
@@ -43,6 +48,20 @@ struct runner {
 struct runner *runner_open(const char *folder, const char *name,
                            const struct runner_options *options, struct error *err);
 void runner_close(struct runner *runner);
+
+/* Takes the rows of the first `n_lanes` steps through the layers. A sequence may go on from one
+ * step into the next; its ids must be in place, and the caller moves its count, or recovers it. */
+bool runner_run_steps(struct runner *runner, size_t n_lanes, struct error *err);
+/* [n_rows][vocab] after those rows of a step, at most LOGITS_ROWS. Valid until the next call. */
+const float *runner_logits(struct runner *runner, struct step *step, size_t first, size_t n_rows,
+                           struct error *err);
+/* The rows to give each step, of a prompt that has `n_left` to go. */
+size_t runner_chunk_rows(const struct runner *runner, size_t n_left);
+
+/* The next turn's history may spell the opening of this answer differently, as when it drops the
+ * reasoning. In the known chat formats that changes at most the prompt's last four tokens, so a
+ * snapshot is taken this far before its end. */
+#define UNSETTLED_TOKENS 8
 
 /* Receives the logits [vocab] that follow a position, and may stop the run by failing. */
 struct logits_sink {

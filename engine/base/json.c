@@ -1,6 +1,7 @@
 #include "engine/base/json.h"
 
 #include "engine/base/file.h"
+#include "engine/base/hash.h"
 #include "engine/base/utf8.h"
 
 #include <json-c/json.h>
@@ -200,4 +201,17 @@ uint64_t json_id(const struct json *value)
 {
     const char *text = json_string(value, "");
     return strspn(text, "0123456789abcdef") == 16 && !text[16] ? strtoull(text, NULL, 16) : 0;
+}
+
+uint64_t json_hash(uint64_t seed, const struct json *value)
+{
+    const double facts[] = {json_kind(value), (double)json_count(value), json_flag(value, false),
+                            json_number(value, 0)};
+    seed = hash_bytes(seed, facts, sizeof facts);
+    seed = hash_bytes(seed, json_string(value, ""), json_string_size(value));
+    for (size_t i = 0; json_kind(value) == JSON_ARRAY && i < json_count(value); i++)
+        seed = json_hash(seed, json_at(value, i));
+    for (struct json_member m = {0}; json_next(value, &m);)
+        seed = json_hash(hash_bytes(seed, m.key, strlen(m.key)), m.value);
+    return seed;
 }

@@ -60,3 +60,5 @@ void json_append_string(struct buffer *out, const char *text, size_t size);
 /* 64-bit ids are written as 16 hex digits, since JSON's numbers do not hold them. 0 if the value
  * is not one. */
 uint64_t json_id(const struct json *value);
+/* Depends on the value, and not on how its text was laid out. Chain it as hash_bytes. */
+uint64_t json_hash(uint64_t seed, const struct json *value);

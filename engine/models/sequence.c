@@ -4,6 +4,7 @@
 
 #include <assert.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 static bool is_fixed(const struct state_region *region)
 {
@@ -72,20 +73,40 @@ void sequence_free(struct sequence *sequence)
     free(sequence);
 }
 
-void sequence_copy(struct sequence *to, const struct sequence *from)
+void sequence_copy(struct sequence *to, const struct sequence *from, size_t count)
 {
     const struct model *model = from->model;
-    size_t count = from->tokens.count;
-    assert(to != from && to->model == model && count <= to->capacity);
-    memcpy(to->tokens.ids, from->tokens.ids, count * sizeof *to->tokens.ids);
-    to->tokens.count = count;
-    for (size_t i = 0; i < model->n_regions; i++)
-        memcpy(sequence_region(to, i), sequence_region(from, i),
-               region_bytes(&model->regions[i], count));
-    to->n_snapshots = from->n_snapshots;
-    for (size_t i = 0; i < from->n_snapshots; i++) {
-        to->snapshots[i].count = from->snapshots[i].count;
+    assert(to != from && to->model == model);
+    to->n_snapshots = 0;
+    for (size_t i = 0; i < from->n_snapshots && from->snapshots[i].count <= count; i++) {
+        to->snapshots[to->n_snapshots++].count = from->snapshots[i].count;
         memcpy(to->snapshots[i].bytes, from->snapshots[i].bytes, from->fixed_bytes);
+    }
+    to->tokens.count = from->tokens.count;
+    to->first_wanted = from->first_wanted;
+    if (count >= from->tokens.count)
+        memcpy(to->state, from->state, from->fixed_bytes);
+    sequence_rewind(to, count);
+    assert(to->tokens.count <= to->capacity);
+    memcpy(to->tokens.ids, from->tokens.ids, to->tokens.count * sizeof *to->tokens.ids);
+    for (size_t i = 0; i < model->n_regions; i++)
+        if (!is_fixed(&model->regions[i]))
+            memcpy(sequence_region(to, i), sequence_region(from, i),
+                   region_bytes(&model->regions[i], to->tokens.count));
+}
+
+void sequence_trim(struct sequence *sequence)
+{
+    const struct model *model = sequence->model;
+    size_t page = (size_t)sysconf(_SC_PAGESIZE);
+    for (size_t i = 0; i < model->n_regions; i++) {
+        const struct state_region *region = &model->regions[i];
+        size_t start =
+            round_up(sequence->offsets[i] + region_bytes(region, sequence->tokens.count), page);
+        size_t end =
+            (sequence->offsets[i] + region_bytes(region, sequence->capacity)) / page * page;
+        if (start < end)
+            pages_discard(sequence->state + start, end - start);
     }
 }
 
@@ -117,6 +138,7 @@ void sequence_snapshot(struct sequence *sequence)
 static void restore(struct sequence *sequence, size_t count)
 {
     sequence->tokens.count = count;
+    sequence->first_wanted = 0;
     if (sequence->fixed_bytes == 0)
         return;
     while (latest_snapshot_count(sequence) > count)

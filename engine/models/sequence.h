@@ -17,6 +17,8 @@ struct sequence {
     size_t *offsets;      /* of each region in `state` */
     uint8_t *state;       /* the fixed regions, each snapshot of them, and the paged regions */
     size_t fixed_bytes;   /* 0 if the model has no use for snapshots */
+    /* Of the latest rows. Until it is passed, the fixed regions serve no earlier logits. */
+    size_t first_wanted;
     size_t n_snapshots;
     struct snapshot {
         size_t count; /* of positions */
@@ -29,8 +31,11 @@ uint64_t sequence_bytes(const struct model *model, size_t capacity);
 
 struct sequence *sequence_new(const struct model *model, size_t capacity, struct error *err);
 void sequence_free(struct sequence *sequence);
-/* `to` is another sequence of the same model, with room for the positions of `from`. */
-void sequence_copy(struct sequence *to, const struct sequence *from);
+/* `to` is another sequence of the same model. It becomes what `from` would after a rewind to
+ * `count`, and must have room for that. */
+void sequence_copy(struct sequence *to, const struct sequence *from, size_t count);
+/* Gives back the memory of positions that were forgotten. */
+void sequence_trim(struct sequence *sequence);
 
 /* Page-aligned. */
 void *sequence_region(const struct sequence *sequence, size_t region);

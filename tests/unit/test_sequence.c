@@ -122,7 +122,7 @@ static void test_a_copy_has_its_own_state_and_snapshots(void **state)
     feed(from, 7, 18, logits);
     feed(to, 11, 25, logits);
     sequence_snapshot(to);
-    sequence_copy(to, from);
+    sequence_copy(to, from, from->tokens.count);
     assert_memory_equal(to->tokens.ids, from->tokens.ids, 18 * sizeof(int32_t));
     sequence_free(from);
 

@@ -1,0 +1,39 @@
+/* The requests that are running, and the steps that advance them together. The scheduler's thread
+ * owns it. Start from {.runner = ..., .cache = ...}. */
+#pragma once
+
+#include "coordinator/scheduler/prefix_cache.h"
+#include "coordinator/scheduler/scheduler.h"
+
+struct slot {
+    struct request *request; /* NULL if the slot is free */
+    struct sequence *sequence;
+    size_t n_cached;
+    size_t n_ids;  /* in the sequence's list: the prompt and the tokens chosen, computed or not */
+    size_t branch; /* where another prompt left this one, so that a state is worth keeping; or 0 */
+    /* Its part of the step under way. */
+    size_t n_rows, lane, last_row;
+    /* Set when it has to end. */
+    bool is_over;
+    enum request_end how;
+};
+
+struct batch {
+    struct runner *runner;
+    struct prefix_cache *cache;
+    size_t n_running;
+    struct slot slots[SCHEDULER_MAX_SLOTS];
+    double owed_s; /* to steps without prompts */
+    uint64_t n_steps, n_prefilled, n_reused, n_decoded;
+    double busy_s;
+    struct error failure; /* of the latest step, or ERROR_NONE */
+};
+
+/* Whether a running request is about to compute a long stretch of this prompt. */
+bool batch_is_computing(const struct batch *batch, const struct tokens *prompt);
+/* There must be a free slot. */
+bool batch_admit(struct batch *batch, struct request *request, struct error *err);
+/* One step, after which some slots may be over. None may be before. */
+void batch_step(struct batch *batch);
+/* Frees the slot. The caller ends the request. */
+void batch_release(struct batch *batch, struct slot *slot);
