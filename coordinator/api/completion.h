@@ -53,6 +53,20 @@ struct completion;
 struct completion *completion_start(struct service *service, enum completion_kind kind,
                                     struct json *request, completion_listener *listener,
                                     void *context, struct api_error *error);
+
+/* A request may ask for several answers. completion_start makes the one that is all zeros. */
+struct completion_choice {
+    size_t prompt; /* its place, where `prompt` is a list of prompts */
+    size_t sample; /* is added to the seed */
+};
+
+/* Another answer to the request of `first`, for the same listener. */
+struct completion *completion_start_beside(const struct completion *first,
+                                           struct completion_choice choice, void *context,
+                                           struct api_error *error);
+size_t completion_count_prompts(const struct json *request);
+const struct json *completion_prompt(const struct json *request, size_t index);
+
 /* The listener is not called again, and the completion is gone. A listener may call this. */
 void completion_cancel(struct completion *completion);
 /* 24 random letters and digits, for an id. */

@@ -52,6 +52,8 @@ void http_add_header(struct http_exchange *exchange, const char *name, const cha
 /* `body` may be NULL. A buffer that has run out of memory gives a 500. */
 void http_reply(struct http_exchange *exchange, int status, const char *content_type,
                 const struct buffer *body);
+/* Appends an error in OpenAI's shape. */
+void http_write_openai_error(struct buffer *out, const struct api_error *error);
 /* In the shape of the route's API. Not after http_stream_begin. */
 void http_fail(struct http_exchange *exchange, const struct api_error *error);
 

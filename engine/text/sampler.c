@@ -74,6 +74,8 @@ void sampler_free(struct sampler *sampler)
 
 static float penalized(const struct sampling *sampling, float logit, uint32_t times_generated)
 {
+    if (logit < -FLT_MAX)
+        return logit; /* A token that is ruled out stays so. */
     double score =
         logit < 0 ? logit * sampling->repetition_penalty : logit / sampling->repetition_penalty;
     if (times_generated > 0)

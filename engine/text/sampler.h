@@ -30,7 +30,8 @@ void sampler_free(struct sampler *sampler);
 
 /* Draws the token that follows `history`, whose first `n_prompt` ids are the prompt. The random
  * number depends only on the seed and on history->count, so a position can be drawn again.
- * Logits are finite. Allocates nothing. */
+ * Logits are finite, or -INFINITY for tokens that are ruled out, which must not be all. Allocates
+ * nothing. */
 int32_t sampler_draw(struct sampler *sampler, const struct sampling *sampling, const float *logits,
                      const struct tokens *history, size_t n_prompt);
 /* Writes the probability, [vocab], with which sampler_draw picks each token. */

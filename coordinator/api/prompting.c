@@ -1,0 +1,140 @@
+#include "coordinator/api/prompting.h"
+
+#include "coordinator/api/fields.h"
+#include "engine/text/conversation.h"
+
+#include <ctype.h>
+#include <string.h>
+
+static bool blame(struct api_error *error, const char *param)
+{
+    error->status = 400;
+    error->param = param;
+    return false;
+}
+
+static const struct json *last_text(const struct json *message)
+{
+    const struct json *content = json_get(message, "content");
+    return json_kind(content) == JSON_ARRAY
+               ? chat_part_text(json_at(content, json_count(content) - 1))
+               : content;
+}
+
+static void truncate_prompt(struct prompt *prompt, size_t size)
+{
+    buffer_truncate(&prompt->text, size);
+    buffer_truncate(&prompt->literal, size);
+    const size_t *cuts = (const size_t *)prompt->cuts.data;
+    size_t count = prompt->cuts.size / sizeof *cuts;
+    while (count > 0 && cuts[count - 1] > size)
+        count--;
+    buffer_truncate(&prompt->cuts, count * sizeof *cuts);
+}
+
+/* The end of the last place where the prompt has this text from the request, or 0. */
+static size_t find_literal(const struct prompt *prompt, const char *text, size_t size)
+{
+    /* It is sought only at the end of each literal run, which keeps the search linear. */
+    for (size_t end = prompt->text.size; end > 0;) {
+        size_t start = end;
+        while (start > 0 && prompt->literal.data[start - 1])
+            start--;
+        size_t trimmed = end;
+        while (trimmed > start && isspace((unsigned char)prompt->text.data[trimmed - 1]))
+            trimmed--;
+        if (trimmed - start >= size && memcmp(prompt->text.data + trimmed - size, text, size) == 0)
+            return end;
+        end = start < end ? start : end - 1;
+    }
+    return 0;
+}
+
+/* Drops what the format wrote after the message's text. Formats may trim that text. */
+static bool reopen_message(struct prompt *prompt, const struct json *message,
+                           struct api_error *error)
+{
+    const char *text = json_string(last_text(message), "");
+    size_t size = json_string_size(last_text(message));
+    for (; size > 0 && isspace((unsigned char)*text); size--)
+        text++;
+    while (size > 0 && isspace((unsigned char)text[size - 1]))
+        size--;
+    size_t end = size ? find_literal(prompt, text, size) : 0;
+    if (end == 0)
+        return field_refuse(error, "continue_final_message",
+                            "the last message cannot be continued: %s",
+                            size ? "the chat template rewrites its text" : "it has no text");
+    truncate_prompt(prompt, end);
+    return true;
+}
+
+static bool encode_chat(const struct served_model *model, const struct order *order,
+                        struct tokens *tokens, struct reply_form *form, struct api_error *error)
+{
+    struct prompt prompt = {0};
+    bool ok = ((chat_format_render(model->format, order->request, &prompt, &error->err) &&
+                prompt_check(&prompt, &error->err)) ||
+               blame(error, "messages")) &&
+              (!order->continued || reopen_message(&prompt, order->continued, error)) &&
+              (tokenizer_encode_prompt(model->tokenizer, &prompt, tokens, &error->err) ||
+               blame(error, "messages"));
+    if (ok)
+        *form = chat_format_reply(model->format, &prompt);
+    if (order->continued)
+        form->first = REPLY_CONTENT;
+    prompt_free(&prompt);
+    return ok;
+}
+
+static bool encode_text(const struct served_model *model, const struct json *prompt,
+                        struct tokens *tokens, struct api_error *error)
+{
+    if (json_kind(prompt) == JSON_STRING && !model->tokenizer)
+        return field_unsupported(error, "prompt",
+                                 "this model has no tokenizer; send a list of token ids");
+    if (json_kind(prompt) == JSON_STRING)
+        return tokenizer_encode_document(model->tokenizer, json_string(prompt, ""),
+                                         json_string_size(prompt), tokens, &error->err) ||
+               blame(error, "prompt");
+    if (json_kind(prompt) != JSON_ARRAY)
+        return field_refuse(error, "prompt",
+                            "the request needs a 'prompt': a string, a list of token ids, or a "
+                            "list of either");
+    for (size_t i = 0; i < json_count(prompt); i++) {
+        int64_t id = json_int(json_at(prompt, i), -1);
+        if (!tokens_append(tokens, id >= 0 && id <= INT32_MAX ? (int32_t)id : -1, &error->err))
+            return false;
+    }
+    return true;
+}
+
+static bool check_tokens(const struct served_model *model, const struct tokens *prompt,
+                         const char *param, struct api_error *error)
+{
+    if (prompt->count == 0)
+        return field_refuse(error, param, "the prompt is empty");
+    /* Clients match the opening words of OpenAI's message, to know when to shorten a history. */
+    if (prompt->count >= model->context)
+        return api_refuse(error, 400, "context_length_exceeded", param,
+                          "This model's maximum context length is %zu tokens, but the prompt has "
+                          "%zu and the answer needs at least one; shorten it, or start the server "
+                          "with a larger --ctx",
+                          model->context, prompt->count);
+    for (size_t i = 0; i < prompt->count; i++)
+        if ((size_t)prompt->ids[i] >= model->vocab)
+            return field_refuse(error, param, "token %zu of the prompt is not an id from 0 to %zu",
+                                i, model->vocab - 1);
+    return true;
+}
+
+bool prompting_encode(const struct served_model *model, const struct order *order, size_t index,
+                      struct tokens *prompt, struct reply_form *form, struct api_error *error)
+{
+    if (order->kind != COMPLETION_TEXT)
+        return encode_chat(model, order, prompt, form, error) &&
+               (order->kind == COMPLETION_COUNT || check_tokens(model, prompt, "messages", error));
+    *form = (struct reply_form){.first = REPLY_CONTENT};
+    return encode_text(model, completion_prompt(order->request, index), prompt, error) &&
+           check_tokens(model, prompt, "prompt", error);
+}

@@ -1,0 +1,17 @@
+/* What answering needs of a model besides its weights. The service owns it. It is constant, except
+ * where a member names the one thread that may use it. */
+#pragma once
+
+#include "engine/text/chat.h"
+#include "engine/text/grammar.h"
+#include "engine/text/sampler.h"
+
+struct served_model {
+    size_t vocab, context;
+    struct generation_defaults defaults;
+    struct tokenizer *tokenizer; /* may be NULL; only the preparer encodes */
+    struct chat_format *format;  /* may be NULL; the preparer's */
+    struct lexicon *lexicon;     /* made by the preparer when a request first needs it */
+    struct sampler *sampler;     /* the scheduler's */
+    float *scores;               /* [vocab]; the scheduler's */
+};
