@@ -55,13 +55,12 @@ INLINE __m256i weighted_total(enum weight_type type, const struct unpacked *w,
                             _mm256_madd_epi16(totals_of(true, x, 1), factor_of(w->min_factors, 1)));
 }
 
-/* Adds one block to the sums of n_halves * LANES rows and n_vectors vectors. */
-INLINE void add_block(enum weight_type type, size_t n_halves, size_t n_vectors,
-                      const struct unpacked *w, const struct input_block *const *inputs,
-                      size_t block, __m256 sums[TILE_VECTORS][HALVES])
+/* Adds one block's dot products to the sums of n_halves * LANES rows and n_vectors vectors. */
+INLINE void add_dots(enum weight_type type, size_t n_halves, size_t n_vectors,
+                     const struct unpacked *w, const struct input_block *const *inputs,
+                     size_t block, __m256i dots[TILE_VECTORS][HALVES],
+                     __m256 sums[TILE_VECTORS][HALVES])
 {
-    __m256i dots[TILE_VECTORS][HALVES];
-    find_dots(type, n_halves, n_vectors, w, inputs, block, dots);
     EACH_SUM (v, h, n_halves) {
         __m256 scale = _mm256_castsi256_ps(broadcast_word(inputs[v][block].scale));
         sums[v][h] = _mm256_fmadd_ps(_mm256_mul_ps(_mm256_cvtepi32_ps(dots[v][h]), scale),
@@ -131,7 +130,9 @@ INLINE void direct(enum weight_type type, size_t n_vectors, struct walk *walk, s
                 break;
             struct unpacked w;
             unpack(type, &rows, &scales, block, odd, &kept, &w);
-            add_block(type, 1, n_vectors, &w, inputs, block, sums);
+            __m256i dots[TILE_VECTORS][HALVES];
+            find_dots(type, 1, n_vectors, &w, inputs, block, dots);
+            add_dots(type, 1, n_vectors, &w, inputs, block, dots, sums);
             if (block + 1 < end)
                 continue;
             UNROLLED
@@ -181,11 +182,15 @@ INLINE void tile(enum weight_type type, size_t n_vectors, struct walk *walk, siz
                     ? load_some(out + v * band->vector_stride + h * LANES, band->n_rows - h * LANES)
                     : _mm256_setzero_ps();
         }
-        for (size_t stop = min_size(start + walk->segment_blocks, end); block < stop;
-             block++, w += HALVES) {
+        /* Integers first and floats after: together they need more registers than there are. */
+        size_t stop = min_size(start + walk->segment_blocks, end);
+        __m256i dots[PANEL_BLOCKS][TILE_VECTORS][HALVES];
+        for (size_t b = 0; b < stop - block; b++) {
             fetch_ahead(&ahead, walk->ahead_step);
-            add_block(type, HALVES, n_vectors, w, inputs, block, sums);
+            find_dots(type, HALVES, n_vectors, w + b * HALVES, inputs, block + b, dots[b]);
         }
+        for (size_t b = 0; block < stop; b++, block++, w += HALVES)
+            add_dots(type, HALVES, n_vectors, w, inputs, block, dots[b], sums);
         EACH_SUM (v, h, HALVES) {
             if (h * LANES < band->n_rows)
                 store_some(out + v * band->vector_stride + h * LANES, sums[v][h],

@@ -13,9 +13,9 @@ import mmap
 import os
 import re
 import shutil
-import statistics
 import sys
 from pathlib import Path
+from statistics import median
 
 from gguf import GGUFReader
 
@@ -30,15 +30,15 @@ DRIVE_TOKENS = 8
 
 
 def llama_rates(options: argparse.Namespace, model: Path, *flags: object) -> Rates:
+    """By phase and setting of flash attention."""
     rows = json.loads(
         run(options.llama_bench, "-m", model, "-t", options.threads, "-r", 1,
             "-o", "json", *flags)
     )  # fmt: skip
-    rates: Rates = {}
-    for row in rows:
-        phase = "prefill" if row["n_prompt"] else "decode"
-        rates[phase] = max(rates.get(phase, 0), row["avg_ts"])
-    return rates
+    return {
+        f"{'prefill' if row['n_prompt'] else 'decode'} {row['flash_attn']}": row["avg_ts"]
+        for row in rows
+    }
 
 
 def shimmer_rates(
@@ -63,13 +63,14 @@ def in_memory(options: argparse.Namespace, model: Path, address: str) -> tuple[R
         "prefill": shimmer_rates(options, model, None, PROMPT_TOKENS, 0)["prefill"],
         "decode over TCP": shimmer_rates(options, model, address, 0, options.tokens)["decode"],
     }
-    return ours, theirs | {"decode over TCP": theirs["decode"]}
+    return ours, theirs
 
 
 def at_depth(options: argparse.Namespace, model: Path, address: str) -> tuple[Rates, Rates]:
     flags = "-fa", options.flash, "-p", 0, "-n", options.tokens, "-d", options.depth
     theirs = llama_rates(options, model, *flags)
-    return shimmer_rates(options, model, address, options.depth, options.tokens), theirs
+    ours = shimmer_rates(options, model, address, options.depth, options.tokens)
+    return {"decode": ours["decode"]}, theirs
 
 
 def expert_pages(model: Path) -> str:
@@ -93,9 +94,9 @@ def from_drive(options: argparse.Namespace, model: Path, address: str) -> tuple[
     )  # fmt: skip
     seconds = [float(text) for text in re.findall(r"decoded in (\S+)", output)[-DRIVE_TOKENS:]]
     if not seconds:
-        sys.exit("--drive needs a llama-bench that was built with -DBUILD_SHARED_LIBS=ON.")
+        sys.exit("--drive needs a llama-bench that calls llama_process in a shared libllama.")
     theirs = {"decode": len(seconds) / sum(seconds)}
-    return shimmer_rates(options, model, address, 0, DRIVE_TOKENS), theirs
+    return {"decode": shimmer_rates(options, model, address, 0, DRIVE_TOKENS)["decode"]}, theirs
 
 
 def compare(options: argparse.Namespace, name: str, model: Path) -> None:
@@ -105,10 +106,15 @@ def compare(options: argparse.Namespace, name: str, model: Path) -> None:
         if not options.drive:
             shimmer_rates(options, model, started.address, PROMPT_TOKENS, options.tokens)
         rounds = [measure(options, model, started.address) for _ in range(options.rounds)]
-    for phase in rounds[0][1]:
-        ours, theirs = (statistics.median(each[side][phase] for each in rounds) for side in (0, 1))
+    for phase in rounds[0][0]:
+        ours = [each[0][phase] for each in rounds]
+        settings = [key for key in rounds[0][1] if key.startswith(phase.split()[0])]
+        theirs = max(([each[1][key] for each in rounds] for key in settings), key=median)
+        ratios = [a / b for a, b in zip(ours, theirs, strict=True)]
         print(
-            f"| {name} | {phase} | {ours:.3g} | {theirs:.3g} | {ours / theirs:.2f}x |", flush=True
+            f"| {name} | {phase} | {median(ours):.3g} | {median(theirs):.3g} "
+            f"| {median(ours) / median(theirs):.2f}x | {min(ratios):.2f} to {max(ratios):.2f} |",
+            flush=True,
         )
 
 
@@ -118,7 +124,7 @@ def main() -> None:
     parser.add_argument("--llama-bench", required=True, type=Path, help="built for this CPU")
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--tokens", type=int, default=32, help="to decode")
+    parser.add_argument("--tokens", type=int, default=128, help="to decode")
     parser.add_argument("--layers", type=int, default=4, help="of a synthetic model")
     parser.add_argument("--flash", default="0,1", help="llama.cpp's settings to try")
     parser.add_argument("--depth", type=int, help="decode after this many tokens")
@@ -127,7 +133,7 @@ def main() -> None:
     options = parser.parse_args()
     if not options.llama_bench.is_file():
         sys.exit(f"There is no {options.llama_bench}; build llama.cpp's llama-bench first.")
-    print("| Model | | Shimmer, tok/s | llama.cpp | Ratio |\n| --- | --- | --- | --- | --- |")
+    print("| Model | | Shimmer, tok/s | llama.cpp | Ratio | Single rounds |\n" + "| --- " * 6 + "|")
     with scratch_folder(options.scratch) as scratch:
         for name in options.models:
             if name not in synthetic_gguf.TRUNKS:

@@ -1,5 +1,6 @@
-/* Preloaded into a llama-bench that links libllama dynamically: before each call of llama_decode it
- * drops some ranges of the model from memory, and afterwards prints the seconds that the call took.
+/* Preloaded into a llama-bench that links libllama dynamically: before each call of llama_process
+ * it drops some ranges of the model from memory, and afterwards prints the seconds that the call
+ * took.
  *
  * DROP_FILE is the model's real path, and DROP_RANGES a list of OFFSET SIZE in whole pages. */
 #include <dlfcn.h>
@@ -11,12 +12,6 @@
 #include <sys/mman.h>
 #include <time.h>
 #include <unistd.h>
-
-/* llama_batch: a count and six arrays, passed by value. */
-struct batch {
-    int32_t n_tokens;
-    void *arrays[6];
-};
 
 static double now_s(void)
 {
@@ -55,14 +50,14 @@ static void drop(const char *path, char *ranges)
     close(file);
 }
 
-int32_t llama_decode(void *context, struct batch batch);
+int32_t llama_process(void *context, int kind, void *batch);
 
-int32_t llama_decode(void *context, struct batch batch)
+int32_t llama_process(void *context, int kind, void *batch)
 {
-    int32_t (*decode)(void *, struct batch) = dlsym(RTLD_NEXT, "llama_decode");
+    int32_t (*process)(void *, int, void *) = dlsym(RTLD_NEXT, "llama_process");
     drop(getenv("DROP_FILE"), getenv("DROP_RANGES"));
     double started = now_s();
-    int32_t result = decode(context, batch);
+    int32_t result = process(context, kind, batch);
     printf("decoded in %f\n", now_s() - started);
     return result;
 }
