@@ -25,7 +25,8 @@ void grammar_free(struct grammar *grammar);
 
 /* Sets to -INFINITY those of logits[vocab] whose tokens cannot come next, and returns how many
  * remain. Special tokens never can, except that `stop_ids` (may be NULL) can once it is complete.
- */
+ * None remain only if memory ran out or the schema is too ambiguous to follow: end the reply with
+ * an error then. */
 size_t grammar_mask(struct grammar *grammar, const struct tokens *stop_ids, float *logits);
 /* Takes a token that the mask left. False if it did not, and then nothing changes. */
 bool grammar_accept(struct grammar *grammar, int32_t id);

@@ -250,8 +250,10 @@ uint32_t automaton_next(const struct automaton *automaton, uint32_t state, uint3
                         uint32_t *last)
 {
     const struct edge *edge = &automaton->edges[automaton->first_edge[state]];
-    while (edge->last < c)
-        edge++;
+    for (uint32_t count = automaton->first_edge[state + 1] - automaton->first_edge[state];
+         count > 1; count -= count / 2)
+        if (edge[count / 2 - 1].last < c)
+            edge += count / 2;
     *last = edge->last;
     return edge->target;
 }

@@ -44,8 +44,8 @@ struct compiler {
 
 /* Takes from the budget, which bounds the time and memory that any schema can cost. */
 bool compiler_spend(struct compiler *c, size_t cost);
-/* The node of these terms, which is compiled later if it is new. */
-bool compiler_node(struct compiler *c, const struct terms *terms, const char *name, uint32_t *node);
+/* The node of these terms, which it may simplify. A new node is compiled later. */
+bool compiler_node(struct compiler *c, struct terms *terms, const char *name, uint32_t *node);
 /* Appends the shapes of the values that meet every term. Choices and references are not read. */
 bool compiler_add_shapes(struct compiler *c, const struct terms *terms);
 

@@ -19,7 +19,7 @@ struct grammar {
 
 static void move_to(struct grammar *grammar, uint32_t state)
 {
-    matcher_trim(&grammar->matcher, &state);
+    matcher_settle(&grammar->matcher, &state);
     grammar->state = state;
     grammar->has_mask = false;
     grammar->is_over = matcher_is_complete(&grammar->matcher, state);

@@ -252,6 +252,15 @@ bool keywords_check(const struct json *schema, struct error *err)
     return true;
 }
 
+const char *keywords_lone_reference(const struct json *schema)
+{
+    const char *reference = json_string(json_get(schema, "$ref"), NULL);
+    size_t count = json_has(schema, "const");
+    for (size_t i = 0; reference && i < COUNT_OF(KEYWORDS); i++)
+        count += json_has(schema, KEYWORDS[i].name);
+    return count == 1 ? reference : NULL;
+}
+
 unsigned keywords_implied_types(const struct json *schema)
 {
     unsigned types = keywords_format_pattern(schema) ? TYPE_STRING : 0;

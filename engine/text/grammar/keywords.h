@@ -17,6 +17,8 @@ enum {
 
 /* Checks one schema's own keywords, and not its subschemas. */
 bool keywords_check(const struct json *schema, struct error *err);
+/* The `$ref` of a schema that has nothing else but annotations; otherwise NULL. */
+const char *keywords_lone_reference(const struct json *schema);
 /* The types that `type` allows; 0 if it is absent. */
 unsigned keywords_stated_types(const struct json *schema);
 /* The types that the other keywords are about. */

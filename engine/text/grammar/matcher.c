@@ -6,7 +6,9 @@
 #include <sys/param.h>
 
 #define TRIM_BYTES ((size_t)8 << 20)
-#define MAX_BYTES ((size_t)256 << 20)
+#define MAX_BYTES ((size_t)128 << 20)
+/* For one token. Other requests wait meanwhile, so a schema may not take seconds. */
+#define MAX_EFFORT ((size_t)20000000)
 #define INDENT_PER_LEVEL 4
 
 /* The values of `gap`. Above the last, it counts indentation. */
@@ -107,7 +109,8 @@ static bool begins_with(const struct shape *shape, uint8_t byte)
 static void mark_beginnings(struct matcher *m, uint32_t id, uint8_t byte)
 {
     const struct node *node = &m->rules->nodes[id];
-    for (uint32_t s = node->first; s < node->first + node->count; s++)
+    m->effort += node->count;
+    for (uint32_t s = node->first; s < node->first + node->count && m->effort <= MAX_EFFORT; s++)
         if (begins_with(&m->rules->shapes[s], byte) &&
             m->work->depth + m->rules->shapes[s].height <= RULES_MAX_NESTING)
             mark(m, s);
@@ -361,7 +364,9 @@ uint32_t matcher_find_move(struct matcher *m, uint32_t state, uint8_t byte)
     if (m->failed)
         return MATCHER_DEAD;
     load(m, state_of(m, state));
+    m->effort += m->work->n_candidates;
     uint32_t next = add_byte(m, byte) ? save(m) : MATCHER_DEAD;
+    m->failed |= m->effort > MAX_EFFORT;
     ((uint32_t *)m->moves.data)[(size_t)state * 256 + byte] = next;
     return next;
 }
@@ -430,8 +435,9 @@ static uint32_t copy_levels(struct matcher *m, const struct intern *old, uint32_
     return save(m);
 }
 
-void matcher_trim(struct matcher *m, uint32_t *state)
+void matcher_settle(struct matcher *m, uint32_t *state)
 {
+    m->effort = 0;
     if (m->failed || bytes_used(m) < TRIM_BYTES)
         return;
     struct intern old = m->states;

@@ -16,7 +16,8 @@ struct matcher {
     struct state *work;  /* with room for every shape */
     bool *marked;        /* by shape; all false between moves */
     uint32_t *marks, n_marks;
-    bool failed; /* memory ran out, so some moves were wrongly given as dead */
+    size_t effort; /* shapes looked at since matcher_settle */
+    bool failed;   /* memory or patience ran out, so some moves were wrongly given as dead */
 };
 
 /* `phase` is PHASE_START or PHASE_CHOICE. The matcher must be freed even if this fails. */
@@ -35,5 +36,6 @@ bool matcher_is_complete(const struct matcher *m, uint32_t state);
 /* How many characters of any kind a string here has room for. `*is_exact` says that no longer text
  * fits without a quote or a backslash. */
 uint32_t matcher_free_room(const struct matcher *m, uint32_t state, bool *is_exact);
-/* If the tables have grown large, forgets all states but this one, whose number changes. */
-void matcher_trim(struct matcher *m, uint32_t *state);
+/* Call after each token. If the tables have grown large, it forgets all states but this one, whose
+ * number changes. */
+void matcher_settle(struct matcher *m, uint32_t *state);

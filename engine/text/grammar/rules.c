@@ -7,7 +7,7 @@
 #include <string.h>
 #include <sys/param.h>
 
-#define MAX_WORDS 65536
+#define MAX_WORDS 8192
 #define MAX_WORD_BYTES 65536
 /* How far down two shapes are searched for something that tells them apart. */
 #define OVERLAP_DEPTH 4

@@ -10,6 +10,8 @@
 #define BUDGET 40000000
 #define MAX_SHAPES 65536
 #define MAX_ALTERNATIVES 8192
+/* Of those, the strings with a pattern, each of which is followed through the whole vocabulary. */
+#define MAX_PATTERNED 32
 #define MAX_EXPANSION_DEPTH 1024
 #define TASK_COST 200
 
@@ -51,17 +53,6 @@ bool compiler_spend(struct compiler *c, size_t cost)
                      "multiplied out; simplify it");
 }
 
-bool compiler_node(struct compiler *c, const struct terms *terms, const char *name, uint32_t *node)
-{
-    uint32_t count = c->lists.count;
-    *node = intern_add(&c->lists, terms->at, terms->count * sizeof *terms->at);
-    if (*node == count)
-        buffer_append(&c->names, name ? &name : &c->name, sizeof name);
-    if (*node == INTERN_FAILED || c->names.failed)
-        return error_no_memory(c->err, "a schema");
-    return compiler_spend(c, 40 * (size_t)(terms->count + 1));
-}
-
 /* Reads one segment of a JSON pointer in a URI's fragment, and returns where it ends. */
 static const char *read_segment(const char *at, struct buffer *name)
 {
@@ -101,6 +92,24 @@ static bool resolve(struct compiler *c, const char *reference, const struct json
     buffer_free(&name);
     return ok && (*target || error_set(c->err, ERROR_INVALID,
                                        "\"$ref\": \"%.200s\" points to nothing", reference));
+}
+
+bool compiler_node(struct compiler *c, struct terms *terms, const char *name, uint32_t *node)
+{
+    /* All plain references to a definition share its node. A bad one is reported later. */
+    for (struct term *term = terms->at; term < terms->at + terms->count; term++) {
+        const char *reference = term->kind == TERM_SCHEMA ? keywords_lone_reference(term->json) : NULL;
+        const struct json *target;
+        if (reference && compiler_spend(c, TASK_COST) && resolve(c, reference, &target))
+            term->json = target;
+    }
+    uint32_t count = c->lists.count;
+    *node = intern_add(&c->lists, terms->at, terms->count * sizeof *terms->at);
+    if (*node == count)
+        buffer_append(&c->names, name ? &name : &c->name, sizeof name);
+    if (*node == INTERN_FAILED || c->names.failed)
+        return error_no_memory(c->err, "a schema");
+    return compiler_spend(c, 40 * (size_t)(terms->count + 1));
 }
 
 static bool add_product(struct expansion *e)
@@ -256,6 +265,13 @@ static bool compile_node(struct compiler *c, uint32_t id)
     if (!expand(&expansion, next))
         return false;
     node.count = compiler_count_shapes(c) - node.first;
+    uint32_t n_patterned = 0;
+    for (uint32_t i = 0; i < node.count; i++)
+        n_patterned += ((const struct shape *)c->shapes.data)[node.first + i].pattern != NULL;
+    if (n_patterned > MAX_PATTERNED)
+        return error_set(c->err, ERROR_UNSUPPORTED,
+                         "one value has over %d alternatives with a \"pattern\"; join them with |",
+                         MAX_PATTERNED);
     buffer_append(&c->nodes, &node, sizeof node);
     return buffer_check(&c->nodes, "a schema", c->err);
 }

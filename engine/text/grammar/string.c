@@ -16,8 +16,8 @@
 enum spelling {
     BETWEEN,
     IN_UTF8,
-    IN_TAIL, /* the character has been taken already, since its last bytes cannot matter */
-    AFTER_BACKSLASH,
+    IN_TAIL,         /* the character has been taken already, since its last bytes cannot matter */
+    AFTER_BACKSLASH, /* this and the rest are in an escape */
     IN_HEX,
     BEFORE_LOW_BACKSLASH,
     BEFORE_LOW_U,
@@ -53,26 +53,21 @@ static bool step(const struct shape *shape, bool is_key, struct candidate *candi
     return c != 0 || !is_key;
 }
 
-static bool could_take(const struct shape *shape, bool is_key, const struct candidate *candidate,
-                       struct char_range range)
+static bool could_take(const struct state *s, const struct shape *shape,
+                       const struct candidate *candidate, struct char_range range)
 {
+    /* A name, a constant or a date has its ASCII written plainly, as any program would. */
+    bool must_be_odd = s->spelling >= AFTER_BACKSLASH && (shape->text || shape->pattern);
     for (uint32_t c = range.first, last; c <= range.last; c = last + 1) {
         struct candidate copy = *candidate;
         if (c >= FIRST_HIGH && c <= LAST_LOW)
             last = LAST_LOW;
-        else if (step(shape, is_key, &copy, c, &last))
+        else if (must_be_odd && c >= ' ' && c <= '~' && c != '"' && c != '\\')
+            last = c < '"' ? '"' - 1 : c < '\\' ? '\\' - 1 : '~';
+        else if (step(shape, s->is_key, &copy, c, &last))
             return true;
     }
     return false;
-}
-
-/* A name or a constant has its plain characters written plainly, as any program would. */
-static bool may_escape(const struct shape *shape, const struct candidate *candidate)
-{
-    if (!shape->text)
-        return true;
-    uint8_t next = (uint8_t)shape->text[candidate->at];
-    return next < ' ' || next > '~' || next == '"' || next == '\\';
 }
 
 static bool narrow(struct state *s, const struct rules *rules, struct char_range one,
@@ -82,9 +77,7 @@ static bool narrow(struct state *s, const struct rules *rules, struct char_range
     for (uint32_t i = 0; i < s->n_candidates; i++) {
         const struct candidate *candidate = &s->candidates[i];
         const struct shape *shape = &rules->shapes[candidate->shape];
-        if ((s->spelling != AFTER_BACKSLASH || may_escape(shape, candidate)) &&
-            (could_take(shape, s->is_key, candidate, one) ||
-             could_take(shape, s->is_key, candidate, other)))
+        if (could_take(s, shape, candidate, one) || could_take(s, shape, candidate, other))
             s->candidates[kept++] = *candidate;
     }
     s->n_candidates = kept;
