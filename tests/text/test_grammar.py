@@ -304,7 +304,9 @@ def test_large_schemas_compile(driver):
     names = {"enum": [f"name {i}" for i in range(8000)]}
     assert driver.allows(names, ['"name 7999"', '"name 8000"']) == [True, False]
     shared = record(**{key: {"$ref": "#/$defs/n", "title": key} for key in "abcdefghijkl"})
-    assert driver.feed(['{"a": "name'], schema=shared | {"$defs": {"n": names}})["verdicts"] == ["open"]
+    assert driver.feed(['{"a": "name'], schema=shared | {"$defs": {"n": names}})["verdicts"] == [
+        "open"
+    ]
     tagged = {"oneOf": [record(tag={"const": i}, value=STRING) for i in range(500)]}
     assert driver.allows(tagged, ['{"tag": 499, "value": ""}']) == [True]
 

@@ -98,7 +98,8 @@ bool compiler_node(struct compiler *c, struct terms *terms, const char *name, ui
 {
     /* All plain references to a definition share its node. A bad one is reported later. */
     for (struct term *term = terms->at; term < terms->at + terms->count; term++) {
-        const char *reference = term->kind == TERM_SCHEMA ? keywords_lone_reference(term->json) : NULL;
+        const char *reference =
+            term->kind == TERM_SCHEMA ? keywords_lone_reference(term->json) : NULL;
         const struct json *target;
         if (reference && compiler_spend(c, TASK_COST) && resolve(c, reference, &target))
             term->json = target;
