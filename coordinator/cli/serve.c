@@ -45,6 +45,7 @@ static const struct option_spec specs[] = {
 static const struct http_route *const routes[] = {
     monitoring_routes,
     openai_routes,
+    anthropic_routes,
     NULL,
 };
 

@@ -197,6 +197,39 @@ void json_append_string(struct buffer *out, const char *text, size_t size)
     buffer_append_text(out, "\"");
 }
 
+void json_append_value(struct buffer *out, const struct json *value)
+{
+    const char *separator = "";
+    switch (json_kind(value)) {
+    case JSON_STRING:
+        json_append_string(out, json_string(value, ""), json_string_size(value));
+        break;
+    case JSON_ARRAY:
+        buffer_append_text(out, "[");
+        for (size_t i = 0; i < json_count(value); i++, separator = ",") {
+            buffer_append_text(out, separator);
+            json_append_value(out, json_at(value, i));
+        }
+        buffer_append_text(out, "]");
+        break;
+    case JSON_OBJECT:
+        buffer_append_text(out, "{");
+        for (struct json_member m = {0}; json_next(value, &m); separator = ",") {
+            buffer_append_text(out, separator);
+            json_append_string(out, m.key, strlen(m.key));
+            buffer_append_text(out, ":");
+            json_append_value(out, m.value);
+        }
+        buffer_append_text(out, "}");
+        break;
+    default: {
+        const char *text = json_object_to_json_string(unwrap(value));
+        out->failed |= !text;
+        buffer_append_text(out, text ? text : "");
+    }
+    }
+}
+
 uint64_t json_id(const struct json *value)
 {
     const char *text = json_string(value, "");

@@ -56,6 +56,8 @@ bool json_next(const struct json *object, struct json_member *member);
 /* Appends a quoted string, escaped as Python's json.dumps does with ensure_ascii=False. Bytes that
  * are not UTF-8 become U+FFFD. */
 void json_append_string(struct buffer *out, const char *text, size_t size);
+/* Appends a value on one line, with members in their order and numbers as they were written. */
+void json_append_value(struct buffer *out, const struct json *value);
 
 /* 64-bit ids are written as 16 hex digits, since JSON's numbers do not hold them. 0 if the value
  * is not one. */
