@@ -97,7 +97,7 @@ static void size_local_caches(struct planning *planning)
         if (!local_worker_number(planning->roster.names[i]))
             continue;
         uint64_t each = left / planning->crew.n_local;
-        site->workers[i].cache_bytes = each - min_size(each, SITE_WORKER_BYTES);
+        site->workers[i].cache_bytes = each - min_size(each, WORKER_BYTES);
     }
 }
 

@@ -191,7 +191,7 @@ static void write_machines(const struct plan *plan, struct buffer *out)
         const struct worker_forecast *worker = &plan->forecast.workers[i];
         buffer_printf(out, "%-*s %10s %10s %11s %11s %5.0f%% %10.0f%%\n", width,
                       worker_name(&site->workers[i]), size_text(worker->disk_bytes).text,
-                      size_text(worker->cache_bytes + SITE_WORKER_BYTES).text,
+                      size_text(worker->cache_bytes + WORKER_BYTES).text,
                       rate_text(site->workers[i].cpu.bytes_per_s).text,
                       rate_text(read_bytes_per_s(site, i)).text, 100 * worker->share,
                       100 * worker->hit_rate);
@@ -267,9 +267,9 @@ static void json_machines(const struct plan *plan, struct buffer *out)
                       ", \"disk_bytes\": %" PRIu64 ", \"ram_bytes\": %" PRIu64
                       ", \"cache_bytes\": %" PRIu64 ", \"share\": %.6g, \"hit_rate\": %.6g"
                       ", \"read_bytes_per_s\": %.0f, \"compute_bytes_per_s\": %.0f}",
-                      worker->disk_bytes, worker->cache_bytes + SITE_WORKER_BYTES,
-                      worker->cache_bytes, worker->share, worker->hit_rate,
-                      read_bytes_per_s(site, i), site->workers[i].cpu.bytes_per_s);
+                      worker->disk_bytes, worker->cache_bytes + WORKER_BYTES, worker->cache_bytes,
+                      worker->share, worker->hit_rate, read_bytes_per_s(site, i),
+                      site->workers[i].cpu.bytes_per_s);
     }
     buffer_append_text(out, "]");
 }

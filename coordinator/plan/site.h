@@ -1,6 +1,7 @@
 /* The machines that a plan is for, described on the command line or measured. Plain data. */
 #pragma once
 
+#include "coordinator/scheduler/budget.h"
 #include "coordinator/spread/survey.h"
 #include "engine/base/units.h"
 #include "engine/kernels/compute.h"
@@ -30,9 +31,6 @@ struct site {
     struct placement placement;           /* the drives and the link */
     double read_bytes_per_s[MAX_TARGETS]; /* of each drive by itself */
 };
-
-/* What a worker takes besides its cache. */
-#define SITE_WORKER_BYTES (128 * MIB)
 
 /* The flags' texts, NULL where not given. A worker's may list one value for each. */
 struct site_description {

@@ -172,10 +172,10 @@ static bool describe_worker(struct site *site, const struct site_description *de
     snprintf(worker->name.text, sizeof worker->name.text, "worker %zu", index + 1);
     worker->cpu.products_per_s = cores * PRODUCTS_PER_CORE_S;
     uint64_t usable = memory_usable((uint64_t)ram);
-    if (usable < SITE_WORKER_BYTES)
+    if (usable < WORKER_BYTES)
         return error_set(err, ERROR_USAGE, "%s of RAM is too little for a worker; raise --ram",
                          size_text((uint64_t)ram).text);
-    worker->cache_bytes = usable - SITE_WORKER_BYTES;
+    worker->cache_bytes = usable - WORKER_BYTES;
 
     double cache = 0;
     if (!read_item("cache", &SIZE, description->cache, index, count, &cache, err))

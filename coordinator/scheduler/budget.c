@@ -5,9 +5,6 @@
 #include "engine/base/units.h"
 #include "engine/models/sequence.h"
 
-/* What a worker takes besides its cache, at most. */
-#define WORKER_BYTES (128 * MIB)
-
 static uint64_t take(uint64_t *room, uint64_t wanted)
 {
     uint64_t taken = min_size(*room, wanted);

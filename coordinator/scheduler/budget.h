@@ -5,6 +5,8 @@
 #include "engine/models/trunk_layout.h"
 
 #define DEFAULT_CONTEXT 32768
+/* What a worker takes besides its cache, at most. */
+#define WORKER_BYTES (128 * MIB)
 
 struct budget_request {
     uint64_t available_bytes;
