@@ -5,6 +5,7 @@
 #include "engine/base/common.h"
 #include "engine/base/file.h"
 #include "engine/formats/model_path.h"
+#include "engine/text/calls/syntax.h"
 #include "engine/text/chat_template.h"
 #include "engine/text/encodings/encoding.h"
 
@@ -193,8 +194,20 @@ bool chat_format_render(const struct chat_format *format, const struct json *req
     return rendered;
 }
 
+static const struct call_syntax *find_calls(const struct chat_format *format)
+{
+    if (format->encoding)
+        return format->encoding->calls;
+    const struct chat_template *for_tools = format->templates[FOR_TOOL_USE];
+    const struct call_syntax *calls =
+        chat_template_calls(for_tools ? for_tools : format->templates[FOR_DEFAULT]);
+    return calls ? calls : &call_syntax_json_list;
+}
+
 struct reply_form chat_format_reply(const struct chat_format *format, const struct prompt *prompt)
 {
-    return reply_form_after(format->encoding ? format->encoding->markup : &reply_think_tags,
-                            prompt);
+    struct reply_form form =
+        reply_form_after(format->encoding ? format->encoding->markup : &reply_think_tags, prompt);
+    form.calls = find_calls(format);
+    return form;
 }

@@ -1,6 +1,7 @@
 #include "engine/text/chat_template.h"
 
 #include "engine/base/utf8.h"
+#include "engine/text/calls/syntax.h"
 #include "engine/text/jinja/jinja.h"
 #include "engine/text/jinja/print.h"
 #include "engine/text/jinja/str.h"
@@ -24,6 +25,7 @@ struct chat_template {
     struct buffer source;
     const struct named_token *tokens;
     struct abilities can;
+    const struct call_syntax *calls;
 };
 
 struct job {
@@ -205,9 +207,8 @@ bool chat_template_render(const struct chat_template *template,
                "'123456789', 'type': 'function', 'function': {'name': 'probe_call', "              \
                "'arguments': {'a': 'b'}}}]}"
 
-/* Whether the template renders these messages with `wanted` and without `unwanted`, if given. */
-static bool shows(const struct chat_template *template, const char *messages, const char *wanted,
-                  const char *unwanted)
+/* The prompt for these messages, which is empty if the template refuses them. */
+static struct prompt try_out(const struct chat_template *template, const char *messages)
 {
     char text[1024];
     snprintf(text, sizeof text, "{'add_generation_prompt': false, 'messages': [%s]}", messages);
@@ -219,11 +220,19 @@ static bool shows(const struct chat_template *template, const char *messages, co
     struct json *request = json_parse(text, strlen(text), "a probe", &ignored);
     if (conversation_read(&conversation, request, &ignored))
         chat_template_render(template, &conversation, &prompt, &ignored);
+    conversation_free(&conversation);
+    json_free(request);
+    return prompt;
+}
+
+/* Whether the template renders these messages with `wanted` and without `unwanted`, if given. */
+static bool shows(const struct chat_template *template, const char *messages, const char *wanted,
+                  const char *unwanted)
+{
+    struct prompt prompt = try_out(template, messages);
     const char *output = buffer_text(&prompt.text);
     bool shown = strstr(output, wanted) && !(unwanted && strstr(output, unwanted));
     prompt_free(&prompt);
-    conversation_free(&conversation);
-    json_free(request);
     return shown;
 }
 
@@ -265,6 +274,12 @@ static void probe(struct chat_template *template)
     can->any_role = shows(template, PROBE_USER ", {'role': 'probe', 'content': 'probe_word'}",
                           "probe_word", NULL);
     probe_calls(template);
+    /* The output first, since a template may put its markers together from pieces. */
+    struct prompt call = try_out(template, PROBE_CALL("''"));
+    template->calls = call_syntax_in(buffer_text(&call.text));
+    if (!template->calls)
+        template->calls = call_syntax_in(source);
+    prompt_free(&call);
     for (size_t role = 0; role < COUNT_OF(with_parts); role++) {
         can->parts[role] = true;
         /* A template that prints the list as Python would has not understood it. */
@@ -290,6 +305,11 @@ struct chat_template *chat_template_new(const char *source, size_t size,
     }
     probe(template);
     return template;
+}
+
+const struct call_syntax *chat_template_calls(const struct chat_template *template)
+{
+    return template->calls;
 }
 
 void chat_template_free(struct chat_template *template)

@@ -30,7 +30,7 @@ static const struct reply_rule dsml_rules[] = {
 /* A model may leave out a closing tag, so each opening tag also ends what came before it. */
 static const struct reply_rule xtml_rules[] = {
     {"<|open|>think<|sep|>", PROSE, REPLY_REASONING},
-    {"<|close|>think<|sep|>", PROSE, REPLY_CONTENT},
+    {"<|close|>think<|sep|>", PROSE, REPLY_OPENING},
     {"<|open|>response<|sep|>", PROSE, REPLY_CONTENT},
     {"<|close|>response<|sep|>", PROSE, REPLY_CONTENT},
     {"<|open|>tools<|sep|>", PROSE, REPLY_CALLS},
@@ -89,6 +89,10 @@ static size_t pass_character(struct reply_splitter *splitter, size_t at)
     size_t size = 1;
     while ((text[size] & 0xC0) == 0x80)
         size++;
+    if (splitter->special.data[at] && splitter->special_sink) {
+        splitter->special_sink(splitter->context, splitter->channel, text, size);
+        return size;
+    }
     if ((splitter->special.data[at] && splitter->channel != REPLY_CALLS) ||
         (splitter->in_padding && *text == '\n'))
         return size;
@@ -119,9 +123,7 @@ static void drain(struct reply_splitter *splitter, bool is_special, bool is_end)
         if (rule && size <= splitter->held.size - at) {
             splitter->channel = rule->to;
             splitter->in_padding = splitter->markup->pads_markers;
-            if (rule->to == REPLY_CALLS)
-                splitter->sink(splitter->context, REPLY_CALLS, rule->marker, size);
-            at += size;
+            at += rule->to == REPLY_CALLS ? 0 : size; /* Calls keep their marker. */
         } else if (rule && (!is_end || splitter->special.data[at])) {
             break; /* At the end, a tag that was cut short is dropped with its special token. */
         } else {

@@ -6,7 +6,7 @@
 #include "engine/text/text_stream.h"
 
 enum reply_channel {
-    REPLY_OPENING, /* nothing is written yet; never reaches the sink */
+    REPLY_OPENING, /* nothing is written yet; never reaches `sink` */
     REPLY_REASONING,
     REPLY_CONTENT,
     REPLY_CALLS, /* as written, with their markers and special tokens, for a parser to read */
@@ -27,16 +27,20 @@ struct reply_markup {
 
 extern const struct reply_markup reply_think_tags, reply_dsml, reply_xtml;
 
+struct call_syntax;
+
 /* How to read the reply to one prompt. Zeroed, all of it is content. */
 struct reply_form {
     const struct reply_markup *markup;
     enum reply_channel first;
+    const struct call_syntax *calls; /* or NULL */
+    bool is_continued;               /* the prompt ends with the reply's first words */
 };
 
 /* A reply starts in the channel that the end of its prompt opened. */
 struct reply_form reply_form_after(const struct reply_markup *markup, const struct prompt *prompt);
 
-/* Gets valid UTF-8, and never an empty piece. */
+/* Gets one character of valid UTF-8. */
 typedef void reply_sink(void *context, enum reply_channel channel, const char *text, size_t size);
 
 struct reply_splitter {
@@ -44,6 +48,7 @@ struct reply_splitter {
     enum reply_channel channel;
     bool in_padding;
     reply_sink *sink;
+    reply_sink *special_sink; /* if set, it gets the special tokens that are part of no marker */
     void *context;
     struct text_stream characters;
     struct buffer held;    /* what may be the start of a marker */

@@ -1,20 +1,24 @@
 #include "engine/text/encodings/encoding.h"
 
 #include "engine/formats/model_path.h"
+#include "engine/text/calls/syntax.h"
 #include "engine/text/encodings/writer.h"
 #include "engine/text/tokenizer.h"
 
 static const struct chat_encoding encodings[] = {
-    {"DeepSeek V4.1", "deepseek_v41", NULL, "<｜System｜>", write_deepseek_v41, &reply_dsml},
+    {"DeepSeek V4.1", "deepseek_v41", NULL, "<｜System｜>", write_deepseek_v41, &reply_dsml,
+     &call_syntax_deepseek_v41},
     {"DeepSeek V4 0731", "deepseek_v4", "dspark_block_size", NULL, write_deepseek_v4_0731,
-     &reply_dsml},
-    {"DeepSeek V4", "deepseek_v4", NULL, "<｜latest_reminder｜>", write_deepseek_v4, &reply_dsml},
+     &reply_dsml, &call_syntax_deepseek_v4},
+    {"DeepSeek V4", "deepseek_v4", NULL, "<｜latest_reminder｜>", write_deepseek_v4, &reply_dsml,
+     &call_syntax_deepseek_v4},
     {"Kimi K3",
      "kimi_k3",
      NULL,
      "<|open|>",
      write_kimi_k3,
      &reply_xtml,
+     &call_syntax_xtml,
      {"<|end_of_msg|>", "[EOT]"}},
 };
 

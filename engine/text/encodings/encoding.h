@@ -14,6 +14,7 @@ struct chat_encoding {
     const char *marker;     /* or NULL: a token that tells it from the later rows */
     void (*write)(struct writer *writer);
     const struct reply_markup *markup;
+    const struct call_syntax *calls;
     const char *stop_tokens[2]; /* besides those that the model's files name; may be NULL */
 };
 
