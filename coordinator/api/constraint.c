@@ -9,6 +9,8 @@
 
 /* Line ends that a model may put between its reasoning and its answer. */
 #define MAX_PADDING_TOKENS 2
+/* In every other markup, the end of the reasoning is the start of the answer. */
+#define XTML_PREAMBLE "<|open|>response<|sep|>"
 
 /* A call goes through these in order. */
 enum stage {
@@ -32,14 +34,18 @@ struct constraint {
     int32_t think_id;     /* with which the model may open reasoning itself, or -1 */
     int32_t banned_id;    /* which would open a call where none may be made, or -1 */
     size_t padding_left;
+    struct tokens preamble; /* markup that opens the answer after the reasoning */
+    size_t n_preamble;      /* written so far */
 
     const struct call_spelling *spelling; /* NULL unless a call may have to be spelled out */
     struct tokens before_name, after_name, after_arguments;
+    const char *opening; /* of the first token of the arguments */
     size_t first_tool, n_tools;
     struct grammar *names;      /* NULL if there is one tool, whose name is in `before_name` */
     struct grammar **arguments; /* [n_tools]; NULL if they are not JSON */
     size_t tool;                /* the one being called, from first_tool */
     struct buffer name;
+    int32_t name_end_id; /* would end the name here, or -1 */
 };
 
 static const char *tool_name(const struct constraint *constraint, size_t tool)
@@ -82,11 +88,17 @@ static bool spell_name(struct constraint *constraint, struct error *err)
     struct tokenizer *tokenizer = constraint->model->tokenizer;
     const char *before = constraint->spelling->before_name;
     const char *after = constraint->spelling->after_name;
+    /* A model writes the space before a brace in one token with it, so that is not forced apart. */
+    size_t after_size = strlen(after);
+    bool keeps_space = constraint->spelling->after_json && after_size > 0 &&
+                       after[after_size - 1] == ' ' && tokenizer_find(tokenizer, " {") >= 0;
+    after_size -= keeps_space;
+    constraint->opening = keeps_space ? " {" : "{";
     if (constraint->n_tools == 1) {
         struct prompt text = {0};
         prompt_append(&text, before, strlen(before), false);
         prompt_append(&text, tool_name(constraint, 0), strlen(tool_name(constraint, 0)), true);
-        prompt_append(&text, after, strlen(after), false);
+        prompt_append(&text, after, after_size, false);
         bool spelled = tokenizer_encode_prompt(tokenizer, &text, &constraint->before_name, err);
         prompt_free(&text);
         return spelled;
@@ -98,7 +110,7 @@ static bool spell_name(struct constraint *constraint, struct error *err)
         grammar_of_choices(constraint->model->lexicon, names, constraint->n_tools, err);
     return constraint->names &&
            tokenizer_encode(tokenizer, before, strlen(before), &constraint->before_name, err) &&
-           tokenizer_encode(tokenizer, after, strlen(after), &constraint->after_name, err);
+           tokenizer_encode(tokenizer, after, after_size, &constraint->after_name, err);
 }
 
 static bool plan_call(struct constraint *constraint, struct api_error *error)
@@ -122,24 +134,6 @@ static bool plan_call(struct constraint *constraint, struct api_error *error)
                             &constraint->after_arguments, &error->err);
 }
 
-/* The token of the tag that opens a call, where that tag is one token and has no other use. */
-static int32_t find_call_tag(const struct tokenizer *tokenizer, struct reply_form form)
-{
-    const struct call_spelling *spelling = reply_call_spelling(form);
-    const char *start = spelling ? strchr(spelling->before_name, '<') : NULL;
-    char tag[64] = "";
-    if (start)
-        memcpy(tag, start, strnlen(start, sizeof tag - 1));
-    char *end = strchr(tag, '>');
-    if (!end)
-        return -1;
-    end[1] = '\0';
-    for (const struct reply_rule *rule = form.markup->rules; rule->marker; rule++)
-        if (rule->to != REPLY_CALLS && strstr(rule->marker, tag))
-            return -1;
-    return tokenizer_find(tokenizer, tag);
-}
-
 static int32_t find_think_tag(const struct tokenizer *tokenizer, struct reply_form form)
 {
     int32_t id = -1;
@@ -155,13 +149,18 @@ static bool plan(struct constraint *constraint, struct served_model *model, stru
     const struct order *order = constraint->order;
     bool must_call = order->tool_choice >= TOOLS_REQUIRED;
     if (order->tools && order->tool_choice == TOOLS_NONE)
-        constraint->banned_id = find_call_tag(model->tokenizer, form);
+        constraint->banned_id = model->call_tag_id;
     if (!must_call && !order->wants_json)
         return true;
 
     constraint->stage = STAGE_WAITING;
     if (form.markup && form.first == REPLY_OPENING)
         constraint->think_id = find_think_tag(model->tokenizer, form);
+    const char *preamble = form.markup == &reply_xtml ? XTML_PREAMBLE : "";
+    if (form.first == REPLY_REASONING &&
+        !tokenizer_encode(model->tokenizer, preamble, strlen(preamble), &constraint->preamble,
+                          &error->err))
+        return false;
     if (order->tool_choice != TOOLS_NONE)
         constraint->spelling = reply_call_spelling(form);
     if (must_call && !constraint->spelling)
@@ -170,7 +169,9 @@ static bool plan(struct constraint *constraint, struct served_model *model, stru
                                  "a call cannot be forced; use \"auto\"");
     if (!model->lexicon)
         model->lexicon = lexicon_new(model->tokenizer, model->vocab, &error->err);
-    if (!model->lexicon || (constraint->spelling && !plan_call(constraint, error)))
+    if (model->lexicon && !model->overruns)
+        model->overruns = overruns_new(model->tokenizer, model->vocab, &error->err);
+    if (!model->overruns || (constraint->spelling && !plan_call(constraint, error)))
         return false;
     if (must_call)
         return true;
@@ -210,6 +211,7 @@ void constraint_free(struct constraint *constraint)
     free(constraint->arguments);
     grammar_free(constraint->names);
     grammar_free(constraint->json);
+    tokens_free(&constraint->preamble);
     tokens_free(&constraint->before_name);
     tokens_free(&constraint->after_name);
     tokens_free(&constraint->after_arguments);
@@ -275,7 +277,7 @@ static int32_t likeliest(const float *scores, size_t vocab)
 }
 
 /* Whether the token is layout that the model would write first, and that the reader drops. */
-static bool is_preamble(struct constraint *constraint, enum reply_channel channel, int32_t id)
+static bool is_layout(struct constraint *constraint, enum reply_channel channel, int32_t id)
 {
     if (channel == REPLY_OPENING)
         return id == constraint->think_id;
@@ -299,42 +301,51 @@ static void await_answer(struct constraint *constraint, enum reply_channel chann
         return;
     }
     int32_t best = likeliest(scores, constraint->model->vocab);
-    const struct tokens *opening = &constraint->before_name;
+    const struct tokens *call = &constraint->before_name;
     if (channel == REPLY_CALLS)
         enter(constraint, STAGE_FREE); /* It went from its reasoning straight into a call. */
-    else if (is_preamble(constraint, channel, best))
+    else if (constraint->n_preamble < constraint->preamble.count)
+        force(constraint, scores, constraint->preamble.ids[constraint->n_preamble++]);
+    else if (is_layout(constraint, channel, best))
         force(constraint, scores, best);
-    else if (!constraint->json || (opening->count > 0 && best == opening->ids[0]))
+    else if (!constraint->json || (call->count > 0 && best == call->ids[0]))
         enter(constraint, STAGE_BEFORE_NAME);
     else
         enter(constraint, STAGE_JSON);
     settle(constraint);
 }
 
-static bool mask_name(struct constraint *constraint, float *scores)
+/* One name may be the start of another. What follows a name then ends the shorter one: the fixed
+ * text or, where there is none, the model's own markup. */
+static int32_t find_name_end(const struct constraint *constraint, const float *scores)
 {
-    /* One name may be the start of another. What follows a name then ends the shorter one. */
-    struct tokens ending = {.ids = constraint->after_name.ids, .count = 1};
     if (constraint->after_name.count > 0)
-        return grammar_mask(constraint->names, &ending, scores) > 0;
-    if (!grammar_is_complete(constraint->names))
-        return grammar_mask(constraint->names, NULL, scores) > 0;
-    /* With no fixed text to follow, the model's own markup does. */
+        return constraint->after_name.ids[0];
     int32_t best = likeliest(scores, constraint->model->vocab);
     size_t size;
     const char *piece = tokenizer_piece(constraint->model->tokenizer, best, &size);
-    ending = (struct tokens){.ids = &best, .count = size > 0 && strchr("<\n", *piece)};
+    return size > 0 && (*piece == '<' || *piece == '\n') ? best : -1;
+}
+
+static bool mask_name(struct constraint *constraint, float *scores)
+{
+    constraint->name_end_id =
+        grammar_is_complete(constraint->names) ? find_name_end(constraint, scores) : -1;
+    struct tokens ending = {.ids = &constraint->name_end_id, .count = constraint->name_end_id >= 0};
     return grammar_mask(constraint->names, &ending, scores) > 0;
 }
 
 static bool mask_arguments(struct constraint *constraint, float *scores)
 {
-    size_t n_left = grammar_mask(constraint->arguments[constraint->tool], NULL, scores);
+    size_t n_left = overruns_mask(constraint->model->overruns,
+                                  constraint->arguments[constraint->tool], NULL, scores);
     /* A schema without a type allows more than objects. */
+    size_t n_opening = strlen(constraint->opening);
     for (size_t id = 0; constraint->n_taken == 0 && id < constraint->model->vocab; id++) {
         size_t size;
         const char *piece = tokenizer_piece(constraint->model->tokenizer, (int32_t)id, &size);
-        if (scores[id] > -INFINITY && (size == 0 || *piece != '{')) {
+        if (scores[id] > -INFINITY &&
+            (size < n_opening || memcmp(piece, constraint->opening, n_opening) != 0)) {
             scores[id] = -INFINITY;
             n_left--;
         }
@@ -355,7 +366,8 @@ bool constraint_mask(struct constraint *constraint, enum reply_channel channel, 
     case STAGE_ARGUMENTS:
         return mask_arguments(constraint, scores);
     case STAGE_JSON:
-        return grammar_mask(constraint->json, &constraint->model->defaults.stop_ids, scores) > 0;
+        return overruns_mask(constraint->model->overruns, constraint->json,
+                             &constraint->model->defaults.stop_ids, scores) > 0;
     default:
         ban(constraint, scores, constraint->banned_id);
         return true;
@@ -365,7 +377,8 @@ bool constraint_mask(struct constraint *constraint, enum reply_channel channel, 
 void constraint_accept(struct constraint *constraint, int32_t id)
 {
     constraint->n_taken++;
-    if (constraint->stage == STAGE_NAME && grammar_accept(constraint->names, id)) {
+    if (constraint->stage == STAGE_NAME && id != constraint->name_end_id) {
+        grammar_accept(constraint->names, id);
         size_t size;
         const char *piece = tokenizer_piece(constraint->model->tokenizer, id, &size);
         buffer_append(&constraint->name, piece, size);

@@ -2,16 +2,18 @@
  * where a member names the one thread that may use it. */
 #pragma once
 
+#include "coordinator/api/overruns.h"
 #include "engine/text/chat.h"
-#include "engine/text/grammar.h"
 #include "engine/text/sampler.h"
 
 struct served_model {
     size_t vocab, context;
     struct generation_defaults defaults;
+    int32_t call_tag_id; /* a token that opens every tool call and has no other use, or -1 */
     struct tokenizer *tokenizer; /* may be NULL; only the preparer encodes */
     struct chat_format *format;  /* may be NULL; the preparer's */
     struct lexicon *lexicon;     /* made by the preparer when a request first needs it */
+    struct overruns *overruns;   /* the same, and then the scheduler's */
     struct sampler *sampler;     /* the scheduler's */
     float *scores;               /* [vocab]; the scheduler's */
 };

@@ -3,6 +3,7 @@
 #include "coordinator/cli/locate.h"
 #include "coordinator/hub/name.h"
 #include "engine/base/log.h"
+#include "engine/text/reader.h"
 
 #include <libgen.h>
 #include <stdlib.h>
@@ -23,6 +24,24 @@ static bool choose_name(struct service *service, const char *given, struct error
     return named;
 }
 
+static int32_t find_call_tag(const struct served_model *model)
+{
+    struct reply_form form = chat_format_reply(model->format, &(struct prompt){0});
+    const struct call_spelling *spelling = reply_call_spelling(form);
+    const char *start = spelling ? strchr(spelling->before_name, '<') : NULL;
+    char tag[64] = "";
+    if (start)
+        memcpy(tag, start, strnlen(start, sizeof tag - 1));
+    char *end = strchr(tag, '>');
+    if (!end)
+        return -1;
+    end[1] = '\0';
+    for (const struct reply_rule *rule = form.markup->rules; rule->marker; rule++)
+        if (rule->to != REPLY_CALLS && strstr(rule->marker, tag))
+            return -1;
+    return tokenizer_find(model->tokenizer, tag);
+}
+
 static bool open_text(struct served_model *model, const char *folder, struct error *err)
 {
     model->tokenizer = tokenizer_open(folder, err);
@@ -30,7 +49,9 @@ static bool open_text(struct served_model *model, const char *folder, struct err
         return false;
     if (model->tokenizer)
         model->format = chat_format_open(folder, err);
-    if (!model->format)
+    if (model->format)
+        model->call_tag_id = find_call_tag(model);
+    else
         log_warning("only /v1/completions will be served%s: %s",
                     model->tokenizer ? "" : ", with token ids", err->message);
     return generation_defaults_load(&model->defaults, folder, model->tokenizer, err);
@@ -94,6 +115,7 @@ void service_close(struct service *service)
     struct served_model *model = &service->model;
     free(model->scores);
     sampler_free(model->sampler);
+    overruns_free(model->overruns);
     lexicon_free(model->lexicon);
     chat_format_close(model->format);
     tokenizer_close(model->tokenizer);

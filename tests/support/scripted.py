@@ -19,7 +19,7 @@ from tokenizers import AddedToken, Tokenizer, decoders, models, pre_tokenizers
 from support.checkpoints import SMALLEST, copy, editing_json, editing_tensors
 
 END = "<|end_of_turn|>"
-FALLBACKS = [END, "}", "]", '"', ",", ":", "1"]
+FALLBACKS = [END, '"', "}", "]", ",", ":", "1"]
 TEMPLATE = r"""
 {%- if tools %}{{ '<|turn|>tools\n' }}{{ tools | tojson }}{{ '<|end_of_turn|>' }}{% endif %}
 {%- if reasoning_effort %}{{ 'effort: ' ~ reasoning_effort }}{% endif %}
@@ -32,7 +32,8 @@ TEMPLATE = r"""
 {{- '<|end_of_turn|>' }}
 {%- endfor %}
 {%- if add_generation_prompt %}
-{{- '<|turn|>assistant\ncue:' + (messages[-1].content or '')[:32] + ';' }}
+{{- '<|turn|>assistant\n' }}
+{%- for name in NAMES if name == messages[-1].content %}{{ 'cue:' + name + ';' }}{% endfor %}
 {{- '<think>' if enable_thinking else '' }}
 {%- endif %}
 """
@@ -80,7 +81,7 @@ def scripted_model(target, scripts):
     successors = _successors(scripts, tokenizer)
     vocab, hidden = tokenizer.get_vocab_size(), (len(successors) // 32 + 1) * 32
     tokenizer.save(str(copy(SMALLEST, target) / "tokenizer.json"))
-    (target / "chat_template.jinja").write_text(TEMPLATE)
+    (target / "chat_template.jinja").write_text(TEMPLATE.replace("NAMES", repr(list(scripts))))
     (target / "generation_config.json").unlink()
     with editing_json(target / "config.json") as config:
         sizes = {config["hidden_size"]: hidden, config["vocab_size"]: vocab}

@@ -85,12 +85,31 @@ static void test_a_position_can_be_drawn_again(void **state)
     assert_in_range(n_like_next_seed, 1, 40);
 }
 
+static void test_a_token_that_is_ruled_out_is_never_drawn(void **state)
+{
+    float masked[VOCAB];
+    for (size_t id = 0; id < VOCAB; id++)
+        masked[id] = id == 5 ? -2 : -INFINITY;
+    int32_t ids[] = {0, 5};
+    /* The penalty takes the one token that is left down to the lowest finite score. */
+    for (uint64_t seed = 0; seed < 64; seed++) {
+        struct sampling sampling = {.temperature = (double)(seed % 4),
+                                    .top_k = (int64_t)(seed % 3),
+                                    .top_p = seed % 5 ? 1 : 0.5,
+                                    .repetition_penalty = seed % 7 ? 1e300 : 1,
+                                    .seed = seed};
+        assert_int_equal(sampler_draw(*state, &sampling, masked, &(struct tokens){ids, 2, 2}, 0),
+                         5);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_positions_follow_the_distribution),
         cmocka_unit_test(test_seeds_follow_the_distribution),
         cmocka_unit_test(test_a_position_can_be_drawn_again),
+        cmocka_unit_test(test_a_token_that_is_ruled_out_is_never_drawn),
     };
     return cmocka_run_group_tests(tests, make_sampler, free_sampler);
 }
