@@ -1,0 +1,40 @@
+"""Token-level requests to a server, for comparing answers exactly."""
+
+import random
+from concurrent.futures import ThreadPoolExecutor
+
+from support.programs import FIXTURES
+
+# One of each way to keep state: pages, an indexer, recurrences, windows with compressors.
+PAGED = [FIXTURES / name for name in ("granitemoe", "olmoe", "qwen3_moe", "hy_v3", "glm_moe_dsa")]
+FIXED = [FIXTURES / name for name in ("qwen3_5_moe", "kimi-k3", "deepseek_v4", "deepseek_v41")]
+NO_CACHE = ("--prefix-cache", 0, "--prefix-cache-disk", 0)
+
+
+def some_ids(seed, count):
+    return random.Random(seed).choices(range(10, 250), k=count)
+
+
+def body_of(prompt, n=6, **fields):
+    return {
+        "prompt": prompt,
+        "max_tokens": n,
+        "temperature": 0,
+        "ignore_eos": True,
+        "logprobs": 3,
+        **fields,
+    }
+
+
+def complete(server, prompt, n=6, **fields):
+    """The choice, whose log-probabilities show any changed bit, and the tokens that were cached."""
+    reply = server.request("POST", "/v1/completions", body_of(prompt, n, **fields))
+    assert reply.status == 200, reply.body
+    answer = reply.json()
+    assert answer["usage"]["completion_tokens"] == n
+    return answer["choices"][0], answer["usage"]["prompt_tokens_details"]["cached_tokens"]
+
+
+def all_at_once(function, arguments):
+    with ThreadPoolExecutor(len(arguments)) as threads:
+        return list(threads.map(function, arguments))
