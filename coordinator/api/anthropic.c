@@ -32,6 +32,7 @@ struct answering {
     enum block_kind block; /* that is open */
     size_t n_blocks;       /* that are closed */
     struct buffer text;    /* of the open block */
+    struct buffer aside;   /* text that came while a call was open, and waits for its end */
     struct buffer out;     /* the event being written or, without a stream, the whole reply */
 };
 
@@ -59,6 +60,7 @@ static void write_error(struct buffer *out, const struct api_error *error)
 static void answering_free(struct answering *message)
 {
     buffer_free(&message->text);
+    buffer_free(&message->aside);
     buffer_free(&message->out);
     free(message);
 }
@@ -197,6 +199,17 @@ static void extend_block(struct answering *message, enum block_kind kind,
                    event->size);
 }
 
+/* Stray text may come amid a call's arguments, but a block cannot be closed and opened again. */
+static void release_aside(struct answering *message)
+{
+    struct buffer *aside = &message->aside;
+    if (aside->size > 0)
+        extend_block(message, BLOCK_TEXT,
+                     &(struct completion_event){.text = aside->data, .size = aside->size});
+    message->out.failed |= aside->failed;
+    buffer_truncate(aside, 0);
+}
+
 static void write_stop(struct answering *message, const struct completion_event *event)
 {
     static const char *const reasons[] = {
@@ -218,6 +231,7 @@ static void write_stop(struct answering *message, const struct completion_event 
 static void finish(struct answering *message, const struct completion_event *event)
 {
     struct buffer *out = &message->out;
+    release_aside(message);
     close_block(message);
     if (message->is_streaming) {
         begin_event(message, "message_delta");
@@ -259,16 +273,22 @@ static void on_message_event(void *context, const struct completion_event *event
         begin_message(message, event);
         break;
     case COMPLETION_REASONING:
+        release_aside(message);
         extend_block(message, BLOCK_THINKING, event);
         break;
     case COMPLETION_CONTENT:
-        extend_block(message, BLOCK_TEXT, event);
+        if (message->block == BLOCK_TOOL_USE)
+            buffer_append(&message->aside, event->text, event->size);
+        else
+            extend_block(message, BLOCK_TEXT, event);
         break;
     case COMPLETION_CALL:
+        release_aside(message);
         open_block(message, BLOCK_TOOL_USE, event);
         break;
     case COMPLETION_ARGUMENTS:
-        extend_block(message, BLOCK_TOOL_USE, event);
+        if (message->block == BLOCK_TOOL_USE)
+            extend_block(message, BLOCK_TOOL_USE, event);
         break;
     case COMPLETION_DONE:
         finish(message, event);

@@ -303,7 +303,8 @@ static bool write_messages(struct buffer *out, const struct json *request, struc
     for (size_t i = 0; ok && i < json_count(messages); i++)
         ok = add_message(&translation, json_at(messages, i)) ||
              error_context(&error->err, "messages[%zu]", i);
-    bool continues = ok && strcmp(translation.turn.role, "assistant") == 0;
+    const char *role = translation.turn.role;
+    bool continues = role && strcmp(role, "assistant") == 0;
     /* To go on from nothing is to begin an answer. */
     if (continues && !translation.turn.content.parts.size && !translation.turn.calls.size) {
         continues = false;

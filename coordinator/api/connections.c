@@ -100,6 +100,8 @@ static bool is_full(const struct connections *all)
 /* While it is off, new clients wait in the kernel's backlog. */
 static void regulate_listener(struct connections *all)
 {
+    if (!all->listener)
+        return;
     if (all->closing || is_full(all))
         evconnlistener_disable(all->listener);
     else
@@ -429,17 +431,16 @@ void connections_close(struct connections *all)
         regulate_listener(all);
     for (double end_s = clock_now_s() + FAREWELL_S; has_work_left(all) && clock_now_s() < end_s;)
         event_base_loop(all->loop, EVLOOP_ONCE);
+    all->listener = NULL; /* evhttp frees it before the connections */
+    if (all->http)
+        evhttp_free(all->http);
+    /* Those that are left were lingering. */
     for (struct connection *at = LIST_FIRST(&all->list), *next; at; at = next) {
         next = LIST_NEXT(at, link);
-        if (at->http)
-            evhttp_connection_free(at->http);
-        else
-            release(at);
+        release(at);
     }
     if (all->sweep)
         event_free(all->sweep);
-    if (all->http)
-        evhttp_free(all->http);
     free(all);
 }
 
