@@ -8,7 +8,7 @@
 #define ANSWERS_SHARE 0.25
 
 #define EACH_RUNNING(slot, batch)                                                                  \
-    for (__typeof__(&(batch)->slots[0]) slot = (batch)->slots;                                     \
+    for (__typeof__ (&(batch)->slots[0])(slot) = (batch)->slots;                                   \
          (slot) < (batch)->slots + SCHEDULER_MAX_SLOTS; (slot)++)                                  \
         if ((slot)->request)
 

@@ -13,6 +13,7 @@ struct entry {
     struct sequence *sequence;
     struct prefix_origin origin;
     bool on_loan, unsaved;
+    uint64_t bytes; /* while it is idle */
 };
 
 struct prefix_cache {
@@ -99,7 +100,7 @@ uint64_t prefix_cache_memory_bytes(const struct prefix_cache *cache)
 {
     uint64_t bytes = 0;
     for (const struct entry *entry = cache->entries; entry < cache->entries + cache->count; entry++)
-        bytes += entry->on_loan ? 0 : sequence_bytes(cache->model, entry->sequence->tokens.count);
+        bytes += entry->on_loan ? 0 : entry->bytes;
     return bytes;
 }
 
@@ -241,13 +242,15 @@ struct sequence *prefix_cache_borrow(struct prefix_cache *cache, const struct to
     const struct sequence *source = best.n_usable ? entry->sequence : NULL;
     if (source && !entry->on_loan &&
         (source->tokens.count <= best.n_usable + UNSETTLED_TOKENS ||
-         sequence_bytes(cache->model, source->tokens.count) > idle_room(cache, n_loans)))
+         entry->bytes > idle_room(cache, n_loans)))
         return lend(cache, take_out(cache, entry), best.n_usable);
     make_room(cache, n_loans, 0, source);
     fresh = (struct entry){sequence_new(cache->model, cache->context, err)};
-    if (fresh.sequence && source)
+    if (!fresh.sequence)
+        return NULL;
+    if (source)
         sequence_copy(fresh.sequence, source, best.n_usable);
-    return fresh.sequence ? lend(cache, fresh, best.n_usable) : NULL;
+    return lend(cache, fresh, best.n_usable);
 }
 
 static void add_idle(struct prefix_cache *cache, struct entry added)
@@ -258,6 +261,7 @@ static void add_idle(struct prefix_cache *cache, struct entry added)
         return;
     }
     added.on_loan = false;
+    added.bytes = sequence_bytes(cache->model, count);
     added.unsaved = cache->files && count >= LEAST_SAVED;
     added.origin.n_same = min_size(added.origin.n_same, count);
     for (struct entry *entry = cache->entries; entry < cache->entries + cache->count; entry++) {
