@@ -115,6 +115,7 @@ static bool encode_chat(const struct served_model *model, const struct order *or
         *form = chat_format_reply(model->format, &prompt);
     if (order->continued) {
         form->first = REPLY_CONTENT;
+        form->is_continued = true;
     }
     prompt_free(&prompt);
     return ok;
