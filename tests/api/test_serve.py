@@ -2,6 +2,7 @@
 
 import signal
 import socket
+import subprocess
 
 import pytest
 
@@ -60,6 +61,16 @@ def test_it_listens_on_ipv6():
 def test_unsafe_or_useless_settings_are_refused(flags, words, monkeypatch):
     monkeypatch.delenv("SHIMMER_API_KEY", raising=False)
     assert words in refusal("serve", QWEN, *flags, code=2)
+
+
+@pytest.mark.parametrize("flags", [["--insecure"], ["--api-key", KEY]], ids=["insecure", "key"])
+def test_a_key_or_an_opt_out_opens_every_address(flags):
+    script = 'ip link set lo up && exec "$@"'
+    alone = ["unshare", "--map-root-user", "--net", "sh", "-c", script, "sh"]
+    if subprocess.run([*alone, "true"], capture_output=True, check=False).returncode != 0:
+        pytest.skip("cannot make a network namespace")
+    with serve(QWEN, "--host", "0.0.0.0", *flags, launcher=alone) as server:
+        assert server.url.startswith("http://0.0.0.0:")
 
 
 def test_a_port_in_use_is_reported_before_the_model_is_looked_for(plain):
