@@ -1,8 +1,10 @@
 #include "coordinator/cli/commands.h"
-#include "coordinator/cli/conversation.h"
+#include "coordinator/cli/dialogue.h"
 #include "coordinator/cli/locate.h"
 #include "coordinator/cli/shared_options.h"
+#include "coordinator/cli/toolbox.h"
 #include "engine/base/log.h"
+#include "engine/base/utf8.h"
 
 #include <editline/readline.h>
 #include <locale.h>
@@ -10,16 +12,21 @@
 #include <string.h>
 #include <unistd.h>
 
+/* Calls that cannot be made ask the user nothing, so nothing else would end a run of them. */
+#define MAX_INVALID_ROUNDS 4
+
 struct chat {
     struct answer_options answer_options;
     struct runner_options runner_options;
+    struct toolbox_options toolbox_options;
+    struct toolbox *toolbox;
     bool interactive;
     struct tokenizer *tokenizer;
     struct chat_format *format;
     struct generation_defaults defaults;
     struct runner *runner;
     struct sequence *sequence;
-    struct conversation conversation;
+    struct dialogue dialogue;
     size_t opening_size; /* of the messages that /clear keeps */
 };
 
@@ -27,7 +34,8 @@ static volatile sig_atomic_t interrupted;
 
 static void on_interrupt(int signal_number)
 {
-    (void)signal_number;
+    if (interrupted)
+        children_die_with_us(signal_number);
     interrupted = 1;
 }
 
@@ -67,46 +75,98 @@ static bool read_message(const struct chat *chat, struct buffer *text)
     return true;
 }
 
+static bool write_answer(struct chat *chat, struct answer *answer, struct error *err)
+{
+    struct generation generation = generation_from_options(&chat->answer_options, &chat->defaults);
+    generation.tokenizer = chat->tokenizer;
+    generation.tools = chat->dialogue.tools;
+    generation.on_text = print_answer_text;
+    generation.on_reasoning = print_reasoning_text;
+    generation.interrupted = &interrupted;
+    struct tokens prompt = {0};
+    bool ok = dialogue_tokens(&chat->dialogue, chat->format, chat->tokenizer, &prompt,
+                              &generation.reply, err) &&
+              generate(chat->runner, chat->sequence, &prompt, &generation, answer, err);
+    if ((ok && answer->n_calls == 0) || answer->text.size + answer->reasoning.size > 0)
+        print_answer_text("\n", 1);
+    if (ok) {
+        dialogue_add_answer(&chat->dialogue, answer);
+        log_debug("%zu of %zu prompt tokens computed at %.1f tok/s, %zu new ones at %.1f tok/s",
+                  answer->n_prefilled, prompt.count, answer_prefill_rate(answer),
+                  answer->tokens.count, answer_decode_rate(answer));
+        if (answer->finish == FINISH_LENGTH && answer->tokens.count < generation.max_tokens)
+            log_warning("the context of %zu tokens is full; /clear starts again",
+                        chat->runner->context);
+        if (answer->finish != FINISH_STOP && answer->n_calls > 0)
+            log_warning("the answer was cut short, so its tool calls are not made");
+    }
+    tokens_free(&prompt);
+    return ok;
+}
+
+/* Even at a token for each byte, a result leaves half of the context to the conversation. */
+static void fit_result(const struct chat *chat, struct buffer *result)
+{
+    size_t size = result->size, limit = chat->runner->context / 2;
+    if (size <= limit)
+        return;
+    buffer_truncate(result, utf8_valid_prefix(result->data, limit));
+    log_warning("the model gets only %zu of the result's %zu bytes; a larger --ctx gives it more",
+                result->size, size);
+    buffer_printf(result, "\n[%zu more bytes were left out]", size - result->size);
+}
+
+/* Gives each call its result. CALL_INVALID only if all of them were. */
+static enum call_end make_calls(struct chat *chat, const struct answer *answer)
+{
+    enum call_end outcome = CALL_INVALID;
+    for (size_t i = 0; i < answer->n_calls; i++) {
+        const struct answer_call *call = &answer->calls[i];
+        struct buffer result = {0};
+        enum call_end end =
+            toolbox_call(chat->toolbox, buffer_text(&call->name), &call->arguments, &result);
+        if (end != CALL_INVALID && outcome != CALL_ABANDONED)
+            outcome = end;
+        fit_result(chat, &result);
+        dialogue_add_result(&chat->dialogue, call, &result);
+        buffer_free(&result);
+    }
+    return outcome;
+}
+
+/* Goes between the model and the tools until the model has answered. */
+static bool take_turn(struct chat *chat, struct error *err)
+{
+    for (size_t n_invalid = 0; n_invalid < MAX_INVALID_ROUNDS;) {
+        struct answer answer = {0};
+        bool ok = write_answer(chat, &answer, err);
+        bool has_calls = ok && answer.finish == FINISH_STOP && answer.n_calls > 0;
+        enum call_end end = has_calls ? make_calls(chat, &answer) : CALL_ABANDONED;
+        answer_free(&answer);
+        if (end == CALL_ABANDONED)
+            return ok;
+        n_invalid = end == CALL_INVALID ? n_invalid + 1 : 0;
+    }
+    log_warning("the model keeps making calls that cannot be run, so its turn ends here");
+    return true;
+}
+
 static bool answer_message(struct chat *chat, struct buffer *text, struct error *err)
 {
     if (!buffer_check(text, "the message", err) || !file_decode_text(text, "the message", err))
         return false;
-    struct conversation *conversation = &chat->conversation;
-    size_t size_before = conversation->messages.size;
-    conversation_add(conversation, "user", buffer_text(text), text->size);
-    struct generation generation = generation_from_options(&chat->answer_options, &chat->defaults);
-    generation.tokenizer = chat->tokenizer;
-    generation.on_text = print_answer_text;
-    generation.on_reasoning = print_reasoning_text;
-    generation.interrupted = &interrupted;
+    size_t size_before = chat->dialogue.messages.size;
+    dialogue_add(&chat->dialogue, "user", buffer_text(text), text->size);
 
-    /* The first Ctrl-C ends the answer, and a second one the program. */
+    /* The first Ctrl-C ends the answer or the call, and a second one the program. */
     interrupted = 0;
-    if (chat->interactive)
-        sigaction(SIGINT, &(struct sigaction){.sa_handler = on_interrupt, .sa_flags = SA_RESETHAND},
-                  NULL);
-    struct tokens prompt = {0};
-    struct answer answer = {0};
-    bool ok = conversation_tokens(conversation, chat->format, chat->tokenizer, &prompt,
-                                  &generation.reply, err) &&
-              generate(chat->runner, chat->sequence, &prompt, &generation, &answer, err);
-    signal(SIGINT, SIG_DFL);
-
-    if (ok || answer.text.size + answer.reasoning.size > 0)
-        print_answer_text("\n", 1);
-    if (ok) {
-        conversation_add_answer(conversation, &answer);
-        log_debug("%zu of %zu prompt tokens computed at %.1f tok/s, %zu new ones at %.1f tok/s",
-                  answer.n_prefilled, prompt.count, answer_prefill_rate(&answer),
-                  answer.tokens.count, answer_decode_rate(&answer));
-        if (answer.finish == FINISH_LENGTH && answer.tokens.count < generation.max_tokens)
-            log_warning("the context of %zu tokens is full; /clear starts again",
-                        chat->runner->context);
-    } else {
-        buffer_truncate(&conversation->messages, size_before);
-    }
-    answer_free(&answer);
-    tokens_free(&prompt);
+    struct sigaction usual;
+    sigaction(SIGINT, chat->interactive ? &(struct sigaction){.sa_handler = on_interrupt} : NULL,
+              &usual);
+    bool ok = take_turn(chat, err);
+    sigaction(SIGINT, &usual, NULL);
+    if (!ok)
+        buffer_truncate(&chat->dialogue.messages, size_before);
     return ok;
 }
 
@@ -124,7 +184,7 @@ static bool converse(struct chat *chat, struct error *err)
         if (strcmp(line, "/exit") == 0 || strcmp(line, "/quit") == 0)
             break;
         if (strcmp(line, "/clear") == 0)
-            buffer_truncate(&chat->conversation.messages, chat->opening_size);
+            buffer_truncate(&chat->dialogue.messages, chat->opening_size);
         else if (text.size > strspn(line, " \t"))
             ok = answer_message(chat, &text, err);
         /* Someone at a terminal can mend the cause and ask again, with the conversation intact. */
@@ -148,9 +208,15 @@ static bool start(struct chat *chat, const char *model, struct error *err)
         chat->format ? runner_open(folder.text, model, &chat->runner_options, err) : NULL;
     if (!chat->runner)
         return false;
-    chat->conversation = conversation_start(&chat->answer_options);
-    chat->opening_size = chat->conversation.messages.size;
+    chat->dialogue = dialogue_start(&chat->answer_options);
+    chat->opening_size = chat->dialogue.messages.size;
     chat->interactive = isatty(STDIN_FILENO) && isatty(STDOUT_FILENO);
+    if (chat->toolbox_options.commands.count > 0) {
+        chat->toolbox = toolbox_open(&chat->toolbox_options, &interrupted, err);
+        if (!chat->toolbox)
+            return false;
+        chat->dialogue.tools = toolbox_tools(chat->toolbox);
+    }
     chat->sequence = sequence_new(chat->runner->model, chat->runner->context, err);
     return chat->sequence &&
            generation_defaults_load(&chat->defaults, folder.text, chat->tokenizer, err);
@@ -160,15 +226,18 @@ static bool chat_main(int argc, char **argv, struct error *err)
 {
     static const struct usage usage = {"shimmer chat", "MODEL",
                                        "Holds a conversation, one message to a line."};
-    struct chat chat = {answer_defaults, runner_defaults};
-    const struct option_group groups[] = {
-        {answer_specs, &chat.answer_options}, {runner_specs, &chat.runner_options}, {0}};
+    struct chat chat = {answer_defaults, runner_defaults, toolbox_defaults};
+    const struct option_group groups[] = {{answer_specs, &chat.answer_options},
+                                          {runner_specs, &chat.runner_options},
+                                          {toolbox_specs, &chat.toolbox_options},
+                                          {0}};
     const char *model;
     enum options_result parsed = options_parse(&usage, groups, argc, argv, &model, err);
     if (parsed != OPTIONS_RUN)
         return parsed == OPTIONS_DONE;
     bool ok = start(&chat, model, err) && converse(&chat, err);
-    buffer_free(&chat.conversation.messages);
+    toolbox_close(chat.toolbox);
+    buffer_free(&chat.dialogue.messages);
     generation_defaults_free(&chat.defaults);
     sequence_free(chat.sequence);
     runner_close(chat.runner);

@@ -1,5 +1,5 @@
 #include "coordinator/cli/commands.h"
-#include "coordinator/cli/conversation.h"
+#include "coordinator/cli/dialogue.h"
 #include "coordinator/cli/locate.h"
 #include "coordinator/cli/shared_options.h"
 #include "engine/base/log.h"
@@ -45,11 +45,11 @@ static bool encode_message(struct run *run, const struct buffer *text, struct er
     struct chat_format *format = chat_format_open(run->folder.text, err);
     if (!format && err->kind == ERROR_NOT_FOUND)
         return error_context(err, "give --raw to run without a chat template");
-    struct conversation conversation = conversation_start(&run->answer_options);
-    conversation_add(&conversation, "user", buffer_text(text), text->size);
-    bool ok = format && conversation_tokens(&conversation, format, run->tokenizer, &run->prompt,
-                                            &run->reply, err);
-    buffer_free(&conversation.messages);
+    struct dialogue dialogue = dialogue_start(&run->answer_options);
+    dialogue_add(&dialogue, "user", buffer_text(text), text->size);
+    bool ok = format &&
+              dialogue_tokens(&dialogue, format, run->tokenizer, &run->prompt, &run->reply, err);
+    buffer_free(&dialogue.messages);
     chat_format_close(format);
     return ok;
 }

@@ -1,5 +1,6 @@
 #include "coordinator/api/http_server.h"
 #include "coordinator/api/listener.h"
+#include "coordinator/api/mcp.h"
 #include "coordinator/api/service.h"
 #include "coordinator/cli/commands.h"
 #include "coordinator/cli/shared_options.h"
@@ -14,7 +15,7 @@
 
 struct serve_options {
     int64_t port;
-    bool insecure;
+    bool insecure, mcp;
     struct guards guards;
     struct scheduler_options scheduler;
     struct runner_options runner;
@@ -31,6 +32,7 @@ static const struct option_spec specs[] = {
      "another name that clients may call this server; may be repeated"},
     {"allow-origin", 0, OPTION_LIST, FIELD(guards.origins), "ORIGIN",
      "let web pages from there use the server; may be repeated"},
+    {"mcp", 0, OPTION_FLAG, FIELD(mcp), .help = "speak MCP on stdin and stdout, and open no port"},
     {"parallel", 0, OPTION_INT, FIELD(scheduler.parallel), "N",
      "requests that run at once (default 4)", 1, SCHEDULER_MAX_SLOTS},
     {"queue", 0, OPTION_INT, FIELD(scheduler.queue), "N",
@@ -43,10 +45,7 @@ static const struct option_spec specs[] = {
 };
 
 static const struct http_route *const routes[] = {
-    monitoring_routes,
-    openai_routes,
-    anthropic_routes,
-    NULL,
+    monitoring_routes, openai_routes, anthropic_routes, mcp_routes, NULL,
 };
 
 static const int stop_signals[] = {SIGINT, SIGTERM};
@@ -154,7 +153,9 @@ static bool serve_main(int argc, char **argv, struct error *err)
         return parsed == OPTIONS_DONE;
 
     struct serving serving = {.listener.fd = -1};
-    bool ok = serve_http(&serving, model, &options, err);
+    bool ok = options.mcp ? open_service(&serving, model, &options, err) &&
+                                mcp_serve_stdio(serving.service, err)
+                          : serve_http(&serving, model, &options, err);
     unwatch_signals(&serving);
     /* The service goes first, so that those whom it was answering are told why it stopped. */
     if (serving.service)

@@ -1,5 +1,7 @@
 #include "coordinator/scheduler/generate.h"
 
+#include <stdlib.h>
+
 /* Computes the rest of the prompt, with a snapshot where the next turn can take it up. */
 static const float *feed_prompt(struct runner *runner, struct sequence *sequence,
                                 const struct tokens *prompt, const struct generation *generation,
@@ -41,14 +43,31 @@ static const float *prefill(struct runner *runner, struct sequence *sequence,
 struct transcript {
     const struct generation *generation;
     struct answer *answer;
-    struct reply_splitter splitter;
+    struct reply_reader *reader;
     size_t text_reported, reasoning_reported;
 };
 
-static void take_piece(void *context, enum reply_channel channel, const char *text, size_t size)
+static void begin_call(struct answer *answer, const char *name, size_t size)
+{
+    struct answer_call *calls = realloc(answer->calls, (answer->n_calls + 1) * sizeof *calls);
+    if (!calls) {
+        answer->text.failed = true;
+        return;
+    }
+    answer->calls = calls;
+    calls[answer->n_calls] = (struct answer_call){0};
+    buffer_append(&calls[answer->n_calls++].name, name, size);
+}
+
+static void take_piece(void *context, enum reply_part part, const char *text, size_t size)
 {
     struct answer *answer = context;
-    buffer_append(channel == REPLY_REASONING ? &answer->reasoning : &answer->text, text, size);
+    if (part == PART_CALL)
+        begin_call(answer, text, size);
+    else if (part != PART_ARGUMENTS)
+        buffer_append(part == PART_REASONING ? &answer->reasoning : &answer->text, text, size);
+    else if (answer->n_calls > 0)
+        buffer_append(&answer->calls[answer->n_calls - 1].arguments, text, size);
 }
 
 static void report(void (*show)(const char *text, size_t size), const struct buffer *text,
@@ -74,7 +93,7 @@ static void add_text(struct transcript *transcript, int32_t id)
         return;
     size_t size;
     const char *piece = tokenizer_piece(tokenizer, id, &size);
-    reply_splitter_push(&transcript->splitter, piece, size, tokenizer_is_special(tokenizer, id));
+    reply_reader_push(transcript->reader, piece, size, tokenizer_is_special(tokenizer, id));
     report_news(transcript);
 }
 
@@ -111,16 +130,19 @@ static bool decode(struct runner *runner, struct sequence *sequence, const float
 bool generate(struct runner *runner, struct sequence *sequence, const struct tokens *prompt,
               const struct generation *generation, struct answer *answer, struct error *err)
 {
+    struct transcript transcript = {
+        generation, answer,
+        reply_reader_new(generation->reply, generation->tools, take_piece, answer, err)};
+    if (!transcript.reader)
+        return false;
     struct sampler *sampler = sampler_new(runner->model->vocab, err);
     const float *logits =
         sampler ? prefill(runner, sequence, prompt, generation, answer, err) : NULL;
-    struct transcript transcript = {generation, answer,
-                                    reply_splitter_start(generation->reply, take_piece, answer)};
     double started = clock_now_s();
     bool ok =
         logits && decode(runner, sequence, logits, generation, sampler, &transcript, answer, err);
     answer->decode_s = clock_now_s() - started;
-    ok = reply_splitter_finish(&transcript.splitter, err) && ok;
+    ok = reply_reader_finish(transcript.reader, err) && ok;
     report_news(&transcript);
     sampler_free(sampler);
     return ok && buffer_check(&answer->text, "the answer", err) &&
@@ -142,5 +164,10 @@ void answer_free(struct answer *answer)
     tokens_free(&answer->tokens);
     buffer_free(&answer->text);
     buffer_free(&answer->reasoning);
+    for (size_t i = 0; i < answer->n_calls; i++) {
+        buffer_free(&answer->calls[i].name);
+        buffer_free(&answer->calls[i].arguments);
+    }
+    free(answer->calls);
     *answer = (struct answer){0};
 }

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "coordinator/scheduler/runner.h"
-#include "engine/text/reply.h"
+#include "engine/text/reader.h"
 #include "engine/text/sampler.h"
 
 #include <signal.h>
@@ -19,6 +19,7 @@ struct generation {
     bool last_turn; /* no prompt will follow, so a snapshot is not worth a step of its own */
     struct reply_form reply;
     /* Each of these may be NULL. */
+    const struct json *tools; /* that the prompt offered, as in OpenAI's request */
     const struct tokens *stop_ids;
     const struct tokenizer *tokenizer;
     const struct logits_sink *logits;
@@ -27,11 +28,17 @@ struct generation {
     const volatile sig_atomic_t *interrupted;
 };
 
+struct answer_call {
+    struct buffer name, arguments;
+};
+
 /* Start from {0}. */
 struct answer {
     struct tokens tokens; /* with the stop token, if there was one */
-    struct buffer text;   /* without special tokens and reasoning */
+    struct buffer text;   /* without special tokens, reasoning and calls */
     struct buffer reasoning;
+    struct answer_call *calls;
+    size_t n_calls;
     enum finish_reason finish;
     size_t n_prefilled, n_decoded; /* positions computed */
     double prefill_s, decode_s;
