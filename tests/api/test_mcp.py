@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import json
 import os
+import pty
 import subprocess
 
 import pytest
@@ -209,6 +210,19 @@ def test_end_of_a_pipe_ends_the_server_and_its_calls(talker):
     endless = rpc("tools/call", 2, name="generate", arguments={"prompt": "Hi", "temperature": 0})
     typed = f"{json.dumps(endless)}\n{json.dumps(rpc('ping'))}\n"
     assert json.loads(shimmer("serve", *talker, "--mcp", stdin=typed).stdout)["id"] == 1
+
+
+def test_terminal_on_stdio(model):
+    keyboard, terminal = pty.openpty()
+    with background(SHIMMER, "serve", model, "--mcp", stdin=terminal, stdout=terminal) as process:
+        os.write(keyboard, json.dumps(rpc("ping")).encode() + b"\n\x04")
+        assert process.wait(PATIENCE_S) == 0
+    seen = b""
+    while b'"result":{}' not in seen:
+        wait_for_output(keyboard)
+        seen += os.read(keyboard, 4096)
+    os.close(keyboard)
+    os.close(terminal)
 
 
 def test_signal_ends_the_server_on_stdio(model):
