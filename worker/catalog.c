@@ -68,7 +68,11 @@ struct shelf *catalog_open(struct catalog *catalog, const Wire__Open *request, s
     struct buffer names = {0};
     struct shelf *shelf = catalog->shelves;
     if (catalog->store->n_drives > 0) {
-        uint64_t spread_id = search_stores(catalog->store, request, &names);
+        /* An open shelf needs no drive, which may be the reason that the coordinator asks. */
+        while (shelf && !(request->has_spread_id && shelf->handle == request->spread_id &&
+                          shelf->fingerprint == request->fingerprint))
+            shelf = shelf->next;
+        uint64_t spread_id = shelf ? shelf->handle : search_stores(catalog->store, request, &names);
         shelf = spread_id ? catalog_find(catalog, spread_id, err)
                           : refuse(buffer_text(&names), request, err);
     } else if (shelf->fingerprint == request->fingerprint) {

@@ -110,6 +110,7 @@ bool job_begin(struct job *job, struct shelf *shelf, const Wire__Compute *reques
     };
     job->n_done = job->n_prefetched = 0;
     job->compute_s = 0;
+    job->unreadable = NULL;
 
     struct cache *cache = loader_cache(job->loader);
     cache_advance(cache, (double)n_rows / (double)shelf->n_banks);
@@ -172,8 +173,10 @@ static enum job_state run_wave(struct job *job, struct error *err)
             continue;
         if (n_runs + slices_count(item->slices) > JOB_WAVE_RUNS)
             break;
-        if (!item->piece->data && !loader_accept(item->piece, compute_pool(job->compute), err))
+        if (!item->piece->data && !loader_accept(item->piece, compute_pool(job->compute), err)) {
+            job->unreadable = item->piece;
             return JOB_FAILED;
+        }
         cost += add_to_wave(job, item, &n_runs, budget - cost);
     }
     if (n_runs == 0)

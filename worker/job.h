@@ -26,6 +26,7 @@ struct job {
     struct expert_run runs[JOB_WAVE_RUNS];
     double products_per_s; /* weights times tokens, as last measured */
 
+    const struct piece *unreadable; /* if that is why it failed */
     size_t n_prefetched;
     double compute_s;
 };

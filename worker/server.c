@@ -54,6 +54,10 @@ static void send_failure(struct server *server, const struct message *message, s
     Wire__Failure failure = WIRE__FAILURE__INIT;
     failure.kind = err->kind;
     failure.message = err->message;
+    if (server->job_running && message == server->queue[0] && server->job.unreadable) {
+        failure.has_expert = true;
+        failure.expert = server->job.unreadable->expert;
+    }
     Wire__Reply reply = REPLY_WITH(FAILURE, failure, &failure);
     send_reply(server, message, &reply, NULL);
 }

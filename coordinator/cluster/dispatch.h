@@ -1,19 +1,13 @@
 /* A layer's routed experts, computed by the workers. All are asked before any is awaited, and the
- * replies are added as integers, so their order cannot change the result. One thread owns it. */
+ * replies are added as integers, so neither their order nor who sent them can change the result.
+ * What a failed worker owed is asked of other copies. One thread owns it. */
 #pragma once
 
-#include "coordinator/cluster/links.h"
+#include "coordinator/cluster/members.h"
 #include "engine/models/step.h"
 
 /* Layers, of different steps, that may be with the workers at once. */
 #define DISPATCH_LANES 2
-
-/* What the handshake names. */
-struct model_identity {
-    const char *name;
-    uint64_t fingerprint;
-    uint64_t spread_id; /* 0 if any copy of the model will do */
-};
 
 /* Totals since dispatch_open; the caller may zero them. */
 struct worker_stats {
@@ -21,23 +15,23 @@ struct worker_stats {
     double elapsed_s, compute_s, drive_busy_s;
     /* While the layer waited for this worker, the last to finish. */
     double critical_compute_s, critical_drive_s;
+    uint64_t n_replies;
+    double latency_s; /* from each request to its reply */
 };
 
 struct dispatch;
 
-/* Shakes hands with every worker, and checks that between them they hold every slice. The
- * arguments must outlive the dispatch. */
-struct dispatch *dispatch_open(struct links *links, const struct model_identity *identity,
-                               const struct step *step, struct error *err);
+/* The arguments must outlive the dispatch. */
+struct dispatch *dispatch_open(struct members *members, const struct step *step, struct error *err);
 void dispatch_close(struct dispatch *dispatch);
 /* One for each link. */
 struct worker_stats *dispatch_stats(struct dispatch *dispatch);
-/* What a worker calls the model, and the worker to ask for a slice. */
-uint64_t dispatch_handle(const struct dispatch *dispatch, size_t worker);
-size_t dispatch_owner(const struct dispatch *dispatch, size_t bank, size_t expert, size_t slice);
+/* The rows that have been routed to each expert of each bank, bank after bank. */
+const uint64_t *dispatch_expert_uses(const struct dispatch *dispatch);
 
-/* Forgets the layers that a failure left unfinished. Their late replies will be ignored. */
-void dispatch_reset(struct dispatch *dispatch);
+/* Before each step. Forgets the layers that a failure left unfinished, whose late replies will be
+ * ignored, and fails if the workers that are up do not have the whole model. */
+bool dispatch_prepare(struct dispatch *dispatch, struct error *err);
 bool dispatch_submit(struct dispatch *dispatch, size_t lane, const struct routed *routed,
                      struct error *err);
 /* Tells the workers the first `n_routes` of each row, so that they can start to read. */

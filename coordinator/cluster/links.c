@@ -2,7 +2,6 @@
 
 #include "proto/pair.h"
 
-#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -10,13 +9,6 @@
 
 #define CONNECT_WAIT_MS 100
 #define CONNECT_WAITS 30
-#define PING_PERIOD_S 0.25
-/* A worker answers pings between turns of a tenth of a second, so this much silence is a fault.
- * A slow link earns more time for the bytes that it has to carry first. */
-#define SILENCE_S 5.0
-#define SLOWEST_LINK_BYTES_PER_S 500e3
-/* A worker that answers pings and gets nowhere has a hung drive. */
-#define STUCK_S 30.0
 
 static bool connect_link(struct links *links, size_t index, struct endpoint endpoints[MAX_WORKERS],
                          struct error *err)
@@ -28,7 +20,8 @@ static bool connect_link(struct links *links, size_t index, struct endpoint endp
         if (strcmp(endpoints[i].text, endpoints[index].text) == 0)
             return error_set(err, ERROR_USAGE, "the worker %s is listed twice", link->address);
     link->socket = socket_connect(links->context, &endpoints[index], err);
-    return link->socket != NULL;
+    link->pulse = link->socket ? socket_connect(links->context, &endpoints[index], err) : NULL;
+    return link->pulse != NULL;
 }
 
 struct links *links_open(const struct roster *addresses, size_t n_optional, struct error *err)
@@ -62,6 +55,7 @@ void links_close(struct links *links)
         return;
     for (size_t i = 0; i < links->count; i++) {
         socket_close(links->items[i].socket);
+        socket_close(links->items[i].pulse);
         if (links->items[i].pair_end >= 0)
             close(links->items[i].pair_end);
     }
@@ -73,7 +67,8 @@ void links_use_pair(struct links *links, size_t worker, int end)
 {
     struct link *link = &links->items[worker];
     socket_close(link->socket);
-    link->socket = NULL;
+    socket_close(link->pulse);
+    link->socket = link->pulse = NULL;
     link->pair_end = end;
 }
 
@@ -82,18 +77,74 @@ static zmq_pollitem_t poll_item(const struct link *link, short events)
     return (zmq_pollitem_t){.socket = link->socket, .fd = link->pair_end, .events = events};
 }
 
-static struct message *receive(struct link *link)
+static bool has_route(const struct link *link)
 {
-    return link->pair_end >= 0
-               ? pair_receive(link->pair_end, &wire__reply__descriptor, &link->pair_closed)
-               : socket_receive(link->socket, false, &wire__reply__descriptor);
+    return link->socket || (link->pair_end >= 0 && !link->pair_closed);
 }
 
-static bool refuse_closed(const struct link *link, struct error *err)
+static bool is_expendable(const struct links *links, size_t worker)
+{
+    return links->expendable && links->expendable[worker];
+}
+
+struct message *links_take(struct links *links, size_t worker)
+{
+    struct link *link = &links->items[worker];
+    if (!has_route(link))
+        return NULL;
+    return link->socket
+               ? socket_receive(link->socket, false, &wire__reply__descriptor)
+               : pair_receive(link->pair_end, &wire__reply__descriptor, &link->pair_closed);
+}
+
+bool links_can_send(const struct links *links, size_t worker)
+{
+    zmq_pollitem_t writable = poll_item(&links->items[worker], ZMQ_POLLOUT);
+    return has_route(&links->items[worker]) && zmq_poll(&writable, 1, 0) != 0;
+}
+
+bool links_wait(const struct links *links, const bool *wanted, const bool *asked, long timeout_ms)
+{
+    zmq_pollitem_t events[MAX_WORKERS];
+    int n_events = 0;
+    for (size_t i = 0; i < links->count; i++)
+        if (wanted[i] && has_route(&links->items[i]))
+            events[n_events++] = poll_item(&links->items[i], asked[i] ? ZMQ_POLLIN : ZMQ_POLLOUT);
+    return zmq_poll(events, n_events, timeout_ms) > 0;
+}
+
+bool links_refuse_reply(struct links *links, size_t worker, struct error *err)
+{
+    links->refusal = (struct refusal){0};
+    return error_set(err, ERROR_INVALID,
+                     "worker %s sent a malformed reply; check that it is a shimmer-worker of this "
+                     "release",
+                     links->items[worker].address);
+}
+
+bool links_refuse_absence(const struct links *links, size_t worker, struct error *err)
+{
+    if (links->items[worker].pair_closed)
+        return links_refuse_closed(links, worker, err);
+    return error_set(err, ERROR_NETWORK,
+                     "worker %s cannot be reached; check that shimmer-worker runs there, and that "
+                     "its --listen address is this one",
+                     links->items[worker].address);
+}
+
+bool links_refuse_closed(const struct links *links, size_t worker, struct error *err)
 {
     return error_set(err, ERROR_NETWORK,
                      "worker %s closed the connection; see its log, and start it again",
-                     link->address);
+                     links->items[worker].address);
+}
+
+bool links_refuse_silence(const struct links *links, size_t worker, double seconds,
+                          struct error *err)
+{
+    return error_set(err, ERROR_NETWORK,
+                     "worker %s has been silent for %.0f s; check its machine and the network",
+                     links->items[worker].address, seconds);
 }
 
 static bool try_send(struct links *links, struct link *link, Wire__Request *request,
@@ -116,22 +167,19 @@ bool links_ask(struct links *links, size_t worker, Wire__Request *request, const
     /* All connect at once, so several that are down cost no more waiting than one. Time is counted
      * in waits, since a pause of this whole machine says nothing about a worker. */
     size_t own_waits = 0, *n_waits = link->last_request_id ? &own_waits : &links->n_connect_waits;
-    bool has_route = link->socket || link->pair_end >= 0;
-    while (!has_route || !try_send(links, link, request, payload, payload_size)) {
-        if (link->pair_end >= 0 && errno != EAGAIN)
-            return errno == EPIPE || errno == ECONNRESET
-                       ? refuse_closed(link, err)
-                       : error_errno(err, errno, "worker %s cannot be sent to", link->address);
-        if (!has_route || ++*n_waits > CONNECT_WAITS)
-            return error_set(err, ERROR_NETWORK,
-                             "worker %s cannot be reached; check that shimmer-worker runs there, "
-                             "and that its --listen address is this one",
-                             link->address);
+    while (!has_route(link) || !try_send(links, link, request, payload, payload_size)) {
+        link->pair_closed |= link->pair_end >= 0 && (errno == EPIPE || errno == ECONNRESET);
+        if (link->pair_end >= 0 && !link->pair_closed && errno != EAGAIN)
+            return error_errno(err, errno, "worker %s cannot be sent to", link->address);
+        if (link->last_request_id && link->socket && is_expendable(links, worker))
+            return links_refuse_closed(links, worker, err);
+        if (!has_route(link) || ++*n_waits > CONNECT_WAITS)
+            return links_refuse_absence(links, worker, err);
         zmq_pollitem_t writable = poll_item(link, ZMQ_POLLOUT);
         zmq_poll(&writable, 1, CONNECT_WAIT_MS);
     }
     if (link->n_awaited++ == 0) {
-        link->heard_s = link->pinged_s = link->progressed_s = clock_now_s();
+        vitals_begin(&link->vitals, clock_now_s());
         link->awaited_bytes = 0;
     }
     link->awaited_bytes += payload_size;
@@ -139,9 +187,13 @@ bool links_ask(struct links *links, size_t worker, Wire__Request *request, const
     return true;
 }
 
-void links_tell(struct links *links, size_t worker, Wire__Request *request)
+bool links_tell(struct links *links, size_t worker, Wire__Request *request)
 {
-    try_send(links, &links->items[worker], request, NULL, 0);
+    struct link *link = &links->items[worker];
+    if (!has_route(link) || !try_send(links, link, request, NULL, 0))
+        return false;
+    link->last_request_id = link->last_request_id ? link->last_request_id : request->id;
+    return true;
 }
 
 bool links_are_awaited(const struct links *links)
@@ -152,49 +204,90 @@ bool links_are_awaited(const struct links *links)
     return false;
 }
 
+void links_abandon_one(struct links *links, size_t worker)
+{
+    links->items[worker].oldest_wanted_id = links->next_id;
+    links->items[worker].n_awaited = 0;
+}
+
 void links_abandon(struct links *links)
 {
-    links->oldest_wanted_id = links->next_id;
     for (size_t i = 0; i < links->count; i++)
-        links->items[i].n_awaited = 0;
+        links_abandon_one(links, i);
 }
 
-bool links_refuse_reply(const struct links *links, size_t worker, struct error *err)
+bool links_check_reply(struct links *links, size_t worker, const struct message *message,
+                       Wire__Reply__BodyCase expected, struct error *err)
 {
-    return error_set(err, ERROR_INVALID,
-                     "worker %s sent a malformed reply; check that it is a shimmer-worker of this "
-                     "release",
-                     links->items[worker].address);
+    const Wire__Reply *reply = reply_of(message);
+    if (reply && reply->body_case == WIRE__REPLY__BODY_FAILURE) {
+        const Wire__Failure *failure = reply->failure;
+        links->refusal = (struct refusal){reply->id, failure->has_expert, failure->expert};
+        /* A worker's complaint is never this program's usage error. */
+        uint32_t kind = failure->kind;
+        return error_set(err, kind > ERROR_USAGE && kind <= ERROR_NETWORK ? kind : ERROR_INVALID,
+                         "worker %s: %s", links->items[worker].address, failure->message);
+    }
+    return (reply && reply->version == PROTOCOL_VERSION &&
+            (expected == ANY_REPLY || reply->body_case == expected)) ||
+           links_refuse_reply(links, worker, err);
 }
 
-static double silence_limit_s(const struct links *links)
+static void hear_pulses(struct link *link)
 {
+    for (struct message *message;
+         link->pulse && (message = socket_receive(link->pulse, false, &wire__reply__descriptor));) {
+        const Wire__Reply *reply = reply_of(message);
+        if (reply && reply->body_case == WIRE__REPLY__BODY_PONG &&
+            reply->id == link->vitals.pulse_id)
+            vitals_hear_pong(&link->vitals, reply->id, reply->pong->progress, clock_now_s());
+        message_free(message);
+    }
+}
+
+/* One ping at a time on each connection: more would only fill the queue of a stopped worker. */
+static bool send_pings(struct links *links, size_t worker, double now_s)
+{
+    struct link *link = &links->items[worker];
+    Wire__Ping ping = WIRE__PING__INIT;
+    Wire__Request request = REQUEST_WITH(PING, ping, &ping);
+    if (link->vitals.ping_id ? !links_can_send(links, worker)
+                             : !try_send(links, link, &request, NULL, 0))
+        return false;
+    link->vitals.ping_id = link->vitals.ping_id ? link->vitals.ping_id : request.id;
+    request.version = PROTOCOL_VERSION;
+    request.id = links->next_id++;
+    if (link->pulse && !link->vitals.pulse_id &&
+        socket_send(link->pulse, NULL, &request.base, NULL, 0))
+        link->vitals.pulse_id = request.id;
+    link->vitals.pinged_s = now_s;
+    return true;
+}
+
+static bool check_health(struct links *links, size_t worker, struct error *err)
+{
+    struct link *link = &links->items[worker];
+    struct vitals *vitals = &link->vitals;
+    if (link->pair_closed)
+        return links_refuse_closed(links, worker, err);
+    if (vitals->pulse_id)
+        hear_pulses(link);
+    double now_s = clock_now_s();
     size_t bytes_in_flight = 0;
     for (size_t i = 0; i < links->count; i++)
         bytes_in_flight += links->items[i].n_awaited ? links->items[i].awaited_bytes : 0;
-    return fmin(SILENCE_S + (double)bytes_in_flight / SLOWEST_LINK_BYTES_PER_S, STUCK_S);
-}
-
-static bool check_health(struct links *links, struct link *link, struct error *err)
-{
-    if (link->pair_closed)
-        return refuse_closed(link, err);
-    double now = clock_now_s();
-    if (now - link->heard_s < PING_PERIOD_S)
-        return true;
-    /* One ping at a time: more would only fill the queue of a worker that is stopped. */
-    bool answered = link->heard_s >= link->pinged_s;
-    if (!answered && now - link->pinged_s > silence_limit_s(links))
-        return error_set(err, ERROR_NETWORK,
-                         "worker %s has been silent for %.0f s; check its machine and the network",
-                         link->address, now - link->heard_s);
-    Wire__Ping ping = WIRE__PING__INIT;
-    Wire__Request request = REQUEST_WITH(PING, ping, &ping);
-    zmq_pollitem_t writable = poll_item(link, ZMQ_POLLOUT);
-    if (answered ? !try_send(links, link, &request, NULL, 0) : zmq_poll(&writable, 1, 0) == 0)
-        return refuse_closed(link, err);
-    if (answered)
-        link->pinged_s = now;
+    switch (vitals_judge(vitals, is_expendable(links, worker), bytes_in_flight, now_s)) {
+    case VITALS_SILENT:
+        return links_refuse_silence(links, worker, now_s - vitals->heard_s, err);
+    case VITALS_STUCK:
+        return error_set(err, ERROR_IO,
+                         "worker %s has made no progress for %.0f s; check its drive",
+                         link->address, now_s - vitals->progressed_s);
+    case VITALS_PING:
+        return send_pings(links, worker, now_s) || links_refuse_closed(links, worker, err);
+    case VITALS_FINE:
+        break;
+    }
     return true;
 }
 
@@ -204,65 +297,45 @@ enum verdict {
     REPLY_BAD,
 };
 
-static enum verdict judge_pong(struct link *link, const Wire__Reply *reply, struct error *err)
-{
-    if (reply->pong->progress != link->progress)
-        link->progressed_s = link->heard_s;
-    link->progress = reply->pong->progress;
-    /* Replies keep their order, so whatever was asked before this ping is lost. */
-    if (!reply->pong->owes_reply && reply->id > link->last_request_id)
-        error_set(err, ERROR_NETWORK, "worker %s lost a request; it may have restarted",
-                  link->address);
-    /* By the time of the ping: its answer may have lain here while this program was busy. */
-    else if (link->pinged_s - link->progressed_s > STUCK_S)
-        error_set(err, ERROR_IO, "worker %s has made no progress for %.0f s; check its drive",
-                  link->address, link->pinged_s - link->progressed_s);
-    else
-        return REPLY_CONSUMED;
-    link->n_awaited = 0;
-    return REPLY_BAD;
-}
-
 static enum verdict judge(struct links *links, size_t worker, const struct message *message,
                           Wire__Reply__BodyCase expected, struct error *err)
 {
     struct link *link = &links->items[worker];
     const Wire__Reply *reply = reply_of(message);
-    link->heard_s = clock_now_s();
-    if (reply) {
+    double now_s = clock_now_s();
+    if (reply)
         link->bytes_received += wire__reply__get_packed_size(reply) + message->payload_size;
-        if (reply->id != 0 && reply->id < links->oldest_wanted_id)
-            return REPLY_CONSUMED;
-        if (reply->body_case == WIRE__REPLY__BODY_PONG)
-            return judge_pong(link, reply, err);
+    if (reply && reply->id != 0 && reply->id < link->oldest_wanted_id) {
+        vitals_hear_reply(&link->vitals, now_s);
+        return REPLY_CONSUMED;
     }
-    link->awaited_bytes -= link->awaited_bytes / link->n_awaited--;
-    link->progressed_s = link->heard_s;
-    if (reply && reply->body_case == WIRE__REPLY__BODY_FAILURE) {
-        /* A worker's complaint is never this program's usage error. */
-        uint32_t kind = reply->failure->kind;
-        error_set(err, kind > ERROR_USAGE && kind <= ERROR_NETWORK ? kind : ERROR_INVALID,
-                  "worker %s: %s", link->address, reply->failure->message);
+    if (reply && reply->body_case == WIRE__REPLY__BODY_PONG) {
+        vitals_hear_pong(&link->vitals, reply->id, reply->pong->progress, now_s);
+        /* Replies keep their order, so whatever was asked before this ping is lost. */
+        if (reply->pong->owes_reply || reply->id < link->last_request_id)
+            return REPLY_CONSUMED;
+        error_set(err, ERROR_NETWORK, "worker %s lost a request; it may have restarted",
+                  link->address);
+        link->n_awaited = 0;
         return REPLY_BAD;
     }
-    if (reply && reply->version == PROTOCOL_VERSION &&
-        (expected == ANY_REPLY || reply->body_case == expected))
-        return REPLY_WANTED;
-    links_refuse_reply(links, worker, err);
-    return REPLY_BAD;
+    link->awaited_bytes -= link->awaited_bytes / link->n_awaited--;
+    vitals_hear_reply(&link->vitals, now_s);
+    return links_check_reply(links, worker, message, expected, err) ? REPLY_WANTED : REPLY_BAD;
 }
 
 struct message *links_await(struct links *links, Wire__Reply__BodyCase expected, size_t *worker,
                             struct error *err)
 {
+    links->refusal = (struct refusal){0};
     for (;;) {
-        zmq_pollitem_t events[MAX_WORKERS];
+        zmq_pollitem_t events[2 * MAX_WORKERS];
         int n_events = 0;
         for (*worker = 0; *worker < links->count; ++*worker) {
             struct link *link = &links->items[*worker];
             if (link->n_awaited == 0)
                 continue;
-            struct message *message = receive(link);
+            struct message *message = links_take(links, *worker);
             enum verdict verdict =
                 message ? judge(links, *worker, message, expected, err) : REPLY_CONSUMED;
             if (verdict == REPLY_WANTED)
@@ -270,21 +343,21 @@ struct message *links_await(struct links *links, Wire__Reply__BodyCase expected,
             message_free(message);
             if (verdict == REPLY_BAD)
                 return NULL;
-            if (!check_health(links, link, err)) {
+            /* Only once all that has come is read. */
+            if (!message && !check_health(links, *worker, err)) {
                 link->n_awaited = 0;
                 return NULL;
             }
             events[n_events++] = poll_item(link, ZMQ_POLLIN);
+            if (link->vitals.pulse_id && !message)
+                events[n_events++] = (zmq_pollitem_t){.socket = link->pulse, .events = ZMQ_POLLIN};
         }
         double before = clock_now_s();
-        zmq_poll(events, n_events, (long)(PING_PERIOD_S * 1000 / 2));
+        zmq_poll(events, n_events, (long)(VITALS_PERIOD_S * 1000 / 2));
         /* If this process was itself stopped, the workers are not to blame for the gap. */
-        double overslept = clock_now_s() - before - PING_PERIOD_S;
-        for (size_t i = 0; overslept > 0 && i < links->count; i++) {
-            links->items[i].heard_s += overslept;
-            links->items[i].pinged_s += overslept;
-            links->items[i].progressed_s += overslept;
-        }
+        double overslept = clock_now_s() - before - VITALS_PERIOD_S;
+        for (size_t i = 0; overslept > 0 && i < links->count; i++)
+            vitals_excuse(&links->items[i].vitals, overslept);
     }
 }
 

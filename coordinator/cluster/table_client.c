@@ -6,7 +6,7 @@
 
 /* For each table. Text repeats its commonest n-grams, and little else. */
 #define CACHE_BYTES (16 * MIB)
-#define CACHED UINT8_MAX
+#define PRESENT UINT16_MAX
 
 struct table_state {
     const struct bank *table;
@@ -17,13 +17,14 @@ struct table_state {
     /* The request under way. */
     bool pending;
     size_t count, n_awaited;
-    uint64_t request_ids[MAX_WORKERS];
-    struct buffer rows, owners, data; /* for each row: its number, a worker or CACHED, its bytes */
+    uint64_t request_ids[MAX_SOURCES];
+    struct buffer rows, owners, data; /* for each row: its number, a source or PRESENT, its bytes */
 };
 
 struct table_client {
     struct table_reader reader;
-    const struct dispatch *dispatch;
+    struct members *members;
+    size_t n_changes; /* of the atlas, when the requests under way were made */
     const struct step *step;
     struct links *links;
     struct table_state tables[MODEL_MAX_TABLES];
@@ -36,6 +37,21 @@ static size_t cache_place(const struct table_state *state, uint64_t row)
     return hash_bytes(0, &row, sizeof row) % state->n_cached;
 }
 
+static uint16_t *owners_of(const struct table_state *state)
+{
+    return (uint16_t *)state->owners.data;
+}
+
+static uint64_t row_at(const struct table_state *state, size_t index)
+{
+    return ((const uint64_t *)state->rows.data)[index];
+}
+
+static size_t bank_of(const struct table_client *client, const struct table_state *state)
+{
+    return client->step->model->n_banks + (size_t)(state - client->tables);
+}
+
 static bool give_up(struct table_client *client)
 {
     links_abandon(client->links);
@@ -44,45 +60,60 @@ static bool give_up(struct table_client *client)
     return false;
 }
 
-static bool ask_worker(struct table_client *client, int table, size_t worker, struct error *err)
+/* A worker that cannot be asked is dropped, which collect_rows will notice. */
+static bool ask_source(struct table_client *client, struct table_state *state, size_t source,
+                       struct error *err)
 {
-    struct table_state *state = &client->tables[table];
+    state->request_ids[source] = 0;
     buffer_truncate(&client->payload, 0);
     for (size_t i = 0; i < state->count; i++)
-        if ((uint8_t)state->owners.data[i] == worker)
-            buffer_append(&client->payload, (uint64_t *)state->rows.data + i, sizeof(uint64_t));
+        if (owners_of(state)[i] == source)
+            buffer_append(&client->payload, &(uint64_t){row_at(state, i)}, sizeof(uint64_t));
     if (client->payload.size == 0 || client->payload.failed)
         return buffer_check(&client->payload, "a table's rows", err);
     Wire__Lookup lookup = WIRE__LOOKUP__INIT;
-    lookup.handle = dispatch_handle(client->dispatch, worker);
-    lookup.bank = (uint32_t)(client->step->model->n_banks + (size_t)table);
+    lookup.handle = client->members->handles[source];
+    lookup.bank = (uint32_t)bank_of(client, state);
     Wire__Request request = REQUEST_WITH(LOOKUP, lookup, &lookup);
-    if (!links_ask(client->links, worker, &request, client->payload.data, client->payload.size,
-                   err))
-        return false;
-    state->request_ids[worker] = request.id;
+    size_t worker = source % client->links->count;
     state->n_awaited++;
+    if (client->members->atlas.up[worker] &&
+        links_ask(client->links, worker, &request, client->payload.data, client->payload.size, err))
+        state->request_ids[source] = request.id;
+    else
+        members_drop(client->members, worker, err);
     return true;
 }
 
-static bool ask_workers(struct table_client *client, int table, struct error *err)
+/* Asks for the rows that are not present yet. */
+static bool ask_sources(struct table_client *client, struct table_state *state, struct error *err)
 {
-    client->tables[table].n_awaited = 0;
-    for (size_t worker = 0; worker < client->links->count; worker++)
-        if (!ask_worker(client, table, worker, err))
+    const struct atlas *atlas = &client->members->atlas;
+    size_t stripe_rows = state->table->width, slice_rows = bank_slice_width(state->table);
+    for (size_t i = 0; i < state->count; i++) {
+        if (owners_of(state)[i] == PRESENT)
+            continue;
+        size_t source = atlas_owner(atlas, bank_of(client, state), row_at(state, i) / stripe_rows,
+                                    row_at(state, i) % stripe_rows / slice_rows);
+        if (source == NO_SOURCE)
+            return members_refuse(client->members, err) || give_up(client);
+        owners_of(state)[i] = (uint16_t)source;
+    }
+    state->n_awaited = 0;
+    for (size_t source = 0; source < atlas->n_sources; source++)
+        if (!ask_source(client, state, source, err))
             return give_up(client);
-    client->tables[table].pending = true;
+    state->pending = true;
     return true;
 }
 
-/* For a request that a failed step left. Links abandon all requests or none, and those of other
- * tables may be this step's, so they are made again. */
-static bool drop_request(struct table_client *client, int table, struct error *err)
+/* Forgets the requests under way, and makes them again of the workers that now serve their rows. */
+static bool ask_again(struct table_client *client, struct error *err)
 {
     links_abandon(client->links);
-    client->tables[table].pending = false;
-    for (int other = 0; other < MODEL_MAX_TABLES; other++)
-        if (client->tables[other].pending && !ask_workers(client, other, err))
+    client->n_changes = client->members->atlas.n_changes;
+    for (size_t i = 0; i < MODEL_MAX_TABLES; i++)
+        if (client->tables[i].pending && !ask_sources(client, &client->tables[i], err))
             return false;
     return true;
 }
@@ -92,59 +123,67 @@ static bool request_rows(struct table_reader *reader, int table, const uint64_t 
 {
     struct table_client *client = (struct table_client *)reader;
     struct table_state *state = &client->tables[table];
-    if (state->pending && !drop_request(client, table, err))
+    /* A failed step may have left a request. */
+    bool is_stale = state->pending || client->n_changes != client->members->atlas.n_changes;
+    state->pending = false;
+    if (is_stale && !ask_again(client, err))
         return false;
     buffer_truncate(&state->rows, 0);
     buffer_truncate(&state->owners, 0);
     buffer_truncate(&state->data, 0);
     buffer_append(&state->rows, rows, count * sizeof *rows);
-    uint8_t *owners = buffer_extend(&state->owners, count);
+    uint16_t *owners = buffer_extend(&state->owners, count * sizeof *owners);
     uint8_t *data = buffer_extend(&state->data, count * state->row_bytes);
     if (!owners || !data || state->rows.failed)
         return error_no_memory(err, "a table's rows");
-    size_t bank = client->step->model->n_banks + (size_t)table;
-    size_t stripe_rows = state->table->width, slice_rows = bank_slice_width(state->table);
     for (size_t i = 0; i < count; i++) {
         if (rows[i] >= state->table->table_rows)
             return error_set(err, ERROR_INVALID, "row %zu is outside its table", (size_t)rows[i]);
         size_t place = cache_place(state, rows[i]);
-        if (state->cached_rows[place] == rows[i] + 1) {
-            owners[i] = CACHED;
+        owners[i] = state->cached_rows[place] == rows[i] + 1 ? PRESENT : 0;
+        if (owners[i] == PRESENT)
             memcpy(data + i * state->row_bytes, state->cached_data + place * state->row_bytes,
                    state->row_bytes);
-        } else {
-            owners[i] = (uint8_t)dispatch_owner(client->dispatch, bank, rows[i] / stripe_rows,
-                                                rows[i] % stripe_rows / slice_rows);
-        }
     }
     state->count = count;
-    return ask_workers(client, table, err);
+    return ask_sources(client, state, err);
 }
 
-/* The reply may be about any table that has a request under way. */
+/* A reply may be about any table that has a request under way. */
+static struct table_state *find_request(struct table_client *client, size_t worker, uint64_t id,
+                                        size_t *source)
+{
+    for (struct table_state *state = client->tables; state < client->tables + MODEL_MAX_TABLES;
+         state++)
+        for (*source = worker; id && state->pending && *source < client->members->atlas.n_sources;
+             *source += client->links->count)
+            if (state->request_ids[*source] == id)
+                return state;
+    return NULL;
+}
+
 static bool take_rows(struct table_client *client, size_t worker, const struct message *message)
 {
-    struct table_state *state = client->tables, *end = state + MODEL_MAX_TABLES;
-    while (state < end && !(state->pending && state->request_ids[worker] == reply_of(message)->id))
-        state++;
-    if (state == end)
+    size_t source, n_rows = 0;
+    struct table_state *state = find_request(client, worker, reply_of(message)->id, &source);
+    for (size_t i = 0; state && i < state->count; i++)
+        n_rows += owners_of(state)[i] == source;
+    if (!state || message->payload_size != n_rows * state->row_bytes)
         return false;
-    state->request_ids[worker] = 0;
+    state->request_ids[source] = 0;
     state->n_awaited--;
     size_t at = 0, size = state->row_bytes;
     for (size_t i = 0; i < state->count; i++) {
-        if ((uint8_t)state->owners.data[i] != worker)
+        if (owners_of(state)[i] != source)
             continue;
-        if (message->payload_size - at < size)
-            return false;
-        uint64_t row = ((const uint64_t *)state->rows.data)[i];
-        size_t place = cache_place(state, row);
-        state->cached_rows[place] = row + 1;
+        size_t place = cache_place(state, row_at(state, i));
+        state->cached_rows[place] = row_at(state, i) + 1;
         memcpy(state->cached_data + place * size, message->payload + at, size);
         memcpy(state->data.data + i * size, message->payload + at, size);
+        owners_of(state)[i] = PRESENT;
         at += size;
     }
-    return at == message->payload_size;
+    return true;
 }
 
 static bool collect_rows(struct table_reader *reader, int table, float *out, struct error *err)
@@ -152,13 +191,18 @@ static bool collect_rows(struct table_reader *reader, int table, float *out, str
     struct table_client *client = (struct table_client *)reader;
     struct table_state *state = &client->tables[table];
     while (state->n_awaited > 0) {
+        if (client->n_changes != client->members->atlas.n_changes) {
+            if (!ask_again(client, err))
+                return false;
+            continue;
+        }
         size_t worker;
         struct message *message = links_await(client->links, WIRE__REPLY__BODY_DONE, &worker, err);
         bool ok = message && (take_rows(client, worker, message) ||
                               links_refuse_reply(client->links, worker, err));
         message_free(message);
         if (!ok)
-            return give_up(client);
+            members_drop(client->members, worker, err);
     }
     state->pending = false;
     const struct bank *bank = state->table;
@@ -189,12 +233,14 @@ static bool connect_client(struct table_client *client, const struct links *link
     struct roster addresses = {.count = links->count};
     for (size_t i = 0; i < links->count; i++)
         memcpy(addresses.names[i], links->items[i].address, WORKER_NAME_SIZE);
-    client->links = links_open(&addresses, 0, err);
+    client->links = links_open(&addresses, addresses.count, err);
+    if (client->links)
+        client->links->expendable = client->members->atlas.expendable;
     return client->links != NULL;
 }
 
-struct table_reader *table_client_open(const struct links *links, const struct dispatch *dispatch,
-                                       const struct step *step, struct error *err)
+struct table_reader *table_client_open(struct members *members, const struct step *step,
+                                       struct error *err)
 {
     struct table_client *client = calloc(1, sizeof *client);
     if (!client) {
@@ -202,9 +248,9 @@ struct table_reader *table_client_open(const struct links *links, const struct d
         return NULL;
     }
     client->reader = (struct table_reader){request_rows, collect_rows};
-    client->dispatch = dispatch;
+    client->members = members;
     client->step = step;
-    if (!connect_client(client, links, err)) {
+    if (!connect_client(client, members->links, err)) {
         table_client_close(&client->reader);
         return NULL;
     }

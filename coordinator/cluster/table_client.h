@@ -5,6 +5,6 @@
 #include "coordinator/cluster/dispatch.h"
 
 /* The arguments must outlive the reader. */
-struct table_reader *table_client_open(const struct links *links, const struct dispatch *dispatch,
-                                       const struct step *step, struct error *err);
+struct table_reader *table_client_open(struct members *members, const struct step *step,
+                                       struct error *err);
 void table_client_close(struct table_reader *reader);

@@ -85,7 +85,8 @@ bool runner_run_steps(struct runner *runner, size_t n_lanes, struct error *err)
     size_t n_layers = runner->model->n_layers;
     struct cache_counts before = count_cache(runner);
     hints_begin_step(&runner->hints);
-    dispatch_reset(runner->dispatch);
+    if (!dispatch_prepare(runner->dispatch, err))
+        return false;
     for (size_t lane = 0; lane < n_lanes; lane++)
         if (!runner->model->family->embed(runner->steps[lane], err))
             return false;

@@ -298,21 +298,12 @@ void prefix_cache_keep_copy(struct prefix_cache *cache, const struct sequence *s
     add_idle(cache, (struct entry){copy});
 }
 
-static size_t first_unsaved(const struct prefix_cache *cache)
-{
-    size_t i = 0;
-    while (i < cache->count && (cache->entries[i].on_loan || !cache->entries[i].unsaved))
-        i++;
-    return i;
-}
-
-bool prefix_cache_has_unsaved(const struct prefix_cache *cache)
-{
-    return first_unsaved(cache) < cache->count;
-}
-
 void prefix_cache_save_one(struct prefix_cache *cache)
 {
-    if (prefix_cache_has_unsaved(cache))
-        save(cache, &cache->entries[first_unsaved(cache)]);
+    for (struct entry *entry = cache->entries; entry < cache->entries + cache->count; entry++) {
+        if (!entry->on_loan && entry->unsaved) {
+            save(cache, entry);
+            return;
+        }
+    }
 }

@@ -30,7 +30,7 @@ void prefix_cache_give_back(struct prefix_cache *cache, struct sequence *sequenc
 /* Keeps a copy of a sequence that is on loan, as it now is. */
 void prefix_cache_keep_copy(struct prefix_cache *cache, const struct sequence *sequence);
 
-bool prefix_cache_has_unsaved(const struct prefix_cache *cache);
+/* Saves an idle state that is not on disk yet, if there is one. */
 void prefix_cache_save_one(struct prefix_cache *cache);
 uint64_t prefix_cache_memory_bytes(const struct prefix_cache *cache);
 uint64_t prefix_cache_disk_bytes(const struct prefix_cache *cache);

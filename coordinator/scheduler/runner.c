@@ -59,7 +59,7 @@ static bool identify(const struct runner *runner, struct model_identity *identit
     if (!runner->manifest)
         return model_fingerprint(runner->model, &identity->fingerprint, err);
     identity->fingerprint = runner->manifest->fingerprint;
-    identity->spread_id = runner->manifest->spread_id;
+    identity->spread_ids[0] = runner->manifest->spread_id;
     return true;
 }
 
@@ -83,12 +83,14 @@ static bool list_workers(const struct manifest *manifest, const struct runner_op
 static bool reach_workers(struct runner *runner, const struct model_identity *identity,
                           struct error *err)
 {
-    runner->dispatch = dispatch_open(runner->links, identity, runner->steps[0], err);
+    runner->members = members_open(runner->links, identity, runner->model, err);
+    runner->dispatch =
+        runner->members ? dispatch_open(runner->members, runner->steps[0], err) : NULL;
     if (!runner->dispatch)
         return false;
     for (size_t lane = 0; runner->model->n_tables > 0 && lane < runner->n_lanes; lane++) {
         struct step *step = runner->steps[lane];
-        step->tables = table_client_open(runner->links, runner->dispatch, step, err);
+        step->tables = table_client_open(runner->members, step, err);
         if (!step->tables)
             return false;
     }
@@ -99,7 +101,7 @@ static bool start(struct runner *runner, const char *folder, const char *name,
                   const struct runner_options *options, struct error *err)
 {
     double started = clock_now_s();
-    struct model_identity identity = {.name = name};
+    struct model_identity identity = {.name = name, .n_copies = 1};
     struct roster roster = {0};
     struct trunk_request trunk = {0};
     if (!trunk_precision_parse(options->trunk, &trunk.precision, err) ||
@@ -179,6 +181,7 @@ void runner_close(struct runner *runner)
         step_free(runner->steps[lane]);
     }
     dispatch_close(runner->dispatch);
+    members_close(runner->members);
     crew_close(&runner->crew);
     trunk_free(runner->trunk);
     model_close(runner->model);

@@ -35,6 +35,7 @@ struct runner {
     bool drives_idle; /* the latest chunks found nearly all their experts cached */
     struct crew crew;
     struct links *links; /* the crew's */
+    struct members *members;
     struct dispatch *dispatch;
     struct hints hints;
     size_t context;

@@ -6,11 +6,14 @@
 
 #include <pthread.h>
 #include <signal.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <time.h>
 
 /* An agent's next request comes within this, and should not wait for the last one to be saved. */
-#define SAVE_AFTER_S 2
+#define SAVE_AFTER_S 2.0
+#define WATCH_PERIOD_NS 250000000L
+#define USES_PERIOD_S 0.2
 
 struct scheduler {
     struct batch batch;
@@ -23,6 +26,8 @@ struct scheduler {
     size_t n_waiting, n_running;
     bool closing;
     struct scheduler_status status;
+    uint64_t *uses;
+    double uses_due_s;
 };
 
 void scheduler_plan(const struct scheduler_options *options, struct runner_options *runner_options)
@@ -32,6 +37,11 @@ void scheduler_plan(const struct scheduler_options *options, struct runner_optio
     /* A step has a row for each answer, and must still have room for a prompt. */
     if (runner_options->chunk && runner_options->chunk <= options->parallel)
         runner_options->chunk = options->parallel + 1;
+}
+
+static size_t uses_bytes(const struct runner *runner)
+{
+    return runner->members->atlas.first_expert[runner->model->n_banks] * sizeof(uint64_t);
 }
 
 /* With the lock held. */
@@ -53,8 +63,18 @@ static void publish(struct scheduler *scheduler)
     status->failure = batch->failure;
     status->n_workers = runner->links->count;
     for (size_t i = 0; i < status->n_workers; i++) {
-        memcpy(status->workers[i].address, runner->links->items[i].address, WORKER_NAME_SIZE);
-        status->workers[i].stats = dispatch_stats(runner->dispatch)[i];
+        struct worker_status *worker = &status->workers[i];
+        const struct member *member = &runner->members->items[i];
+        memcpy(worker->address, runner->links->items[i].address, WORKER_NAME_SIZE);
+        worker->stats = dispatch_stats(runner->dispatch)[i];
+        worker->is_up = runner->members->atlas.up[i];
+        worker->n_failures = member->n_failures;
+        snprintf(worker->fault, sizeof worker->fault, "%.*s", (int)sizeof worker->fault - 1,
+                 member->fault.message);
+    }
+    if (clock_now_s() >= scheduler->uses_due_s) {
+        memcpy(scheduler->uses, dispatch_expert_uses(runner->dispatch), uses_bytes(runner));
+        scheduler->uses_due_s = clock_now_s() + USES_PERIOD_S;
     }
 }
 
@@ -107,22 +127,35 @@ static bool has_news(const struct scheduler *scheduler)
     return scheduler->waiting || scheduler->closing;
 }
 
-static void idle(struct scheduler *scheduler)
+static void await_news(struct scheduler *scheduler)
 {
-    struct prefix_cache *cache = scheduler->batch.cache;
-    pool_rest(compute_pool(scheduler->batch.runner->compute));
     struct timespec due;
     clock_gettime(CLOCK_MONOTONIC, &due);
-    due.tv_sec += SAVE_AFTER_S;
+    due.tv_nsec += WATCH_PERIOD_NS;
+    due.tv_sec += due.tv_nsec / 1000000000L;
+    due.tv_nsec %= 1000000000L;
+    pthread_cond_timedwait(&scheduler->news, &scheduler->lock, &due);
+}
+
+/* Watches the workers and saves the prefix cache, until there is a request. */
+static void idle(struct scheduler *scheduler)
+{
+    struct batch *batch = &scheduler->batch;
+    pool_rest(compute_pool(batch->runner->compute));
+    double save_s = clock_now_s() + SAVE_AFTER_S;
     while (!has_news(scheduler)) {
-        if (!prefix_cache_has_unsaved(cache)) {
-            pthread_cond_wait(&scheduler->news, &scheduler->lock);
-        } else if (pthread_cond_timedwait(&scheduler->news, &scheduler->lock, &due) != 0) {
-            pthread_mutex_unlock(&scheduler->lock);
-            prefix_cache_save_one(cache);
-            pthread_mutex_lock(&scheduler->lock);
-            publish(scheduler);
-        }
+        await_news(scheduler);
+        if (has_news(scheduler))
+            break;
+        pthread_mutex_unlock(&scheduler->lock);
+        bool was_well = batch->failure.kind == ERROR_NONE;
+        batch->failure.kind = ERROR_NONE;
+        if (!members_watch(batch->runner->members, &batch->failure) && was_well)
+            log_error("%s", batch->failure.message);
+        if (clock_now_s() >= save_s)
+            prefix_cache_save_one(batch->cache);
+        pthread_mutex_lock(&scheduler->lock);
+        publish(scheduler);
     }
 }
 
@@ -155,6 +188,7 @@ static void scheduler_free(struct scheduler *scheduler)
     prefix_cache_close(scheduler->batch.cache);
     pthread_cond_destroy(&scheduler->news);
     pthread_mutex_destroy(&scheduler->lock);
+    free(scheduler->uses);
     free(scheduler);
 }
 
@@ -173,8 +207,9 @@ struct scheduler *scheduler_open(struct runner *runner, const struct scheduler_o
                                  struct error *err)
 {
     struct scheduler *scheduler = calloc(1, sizeof *scheduler);
-    if (!scheduler) {
+    if (!scheduler || !(scheduler->uses = malloc(uses_bytes(runner) + 1))) {
         error_no_memory(err, "the scheduler");
+        free(scheduler);
         return NULL;
     }
     pthread_condattr_t attributes;
@@ -238,5 +273,12 @@ void scheduler_read_status(struct scheduler *scheduler, struct scheduler_status 
     *status = scheduler->status;
     status->n_running = scheduler->n_running;
     status->n_waiting = scheduler->n_waiting;
+    pthread_mutex_unlock(&scheduler->lock);
+}
+
+void scheduler_read_expert_uses(struct scheduler *scheduler, uint64_t *uses)
+{
+    pthread_mutex_lock(&scheduler->lock);
+    memcpy(uses, scheduler->uses, uses_bytes(scheduler->batch.runner));
     pthread_mutex_unlock(&scheduler->lock);
 }

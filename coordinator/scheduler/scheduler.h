@@ -47,11 +47,14 @@ struct scheduler_status {
     uint64_t n_steps, n_prefilled, n_reused, n_decoded; /* the last three in positions */
     double busy_s, experts_s; /* in steps; and the part of that spent asking and awaiting workers */
     uint64_t memory_bytes, disk_bytes; /* that the prefix cache holds */
-    struct error failure;              /* of the latest step, or ERROR_NONE */
+    struct error failure;              /* why requests fail now, or ERROR_NONE */
     size_t n_workers;
     struct worker_status {
         char address[WORKER_NAME_SIZE];
         struct worker_stats stats;
+        bool is_up;
+        uint64_t n_failures;
+        char fault[300]; /* why it is down */
     } workers[MAX_WORKERS];
 };
 
@@ -71,3 +74,6 @@ bool scheduler_submit(struct scheduler *scheduler, struct request *request);
  * cached. */
 void scheduler_cancel(struct scheduler *scheduler, struct request *request);
 void scheduler_read_status(struct scheduler *scheduler, struct scheduler_status *status);
+/* The rows routed to each expert so far, as of at most a second ago: one count for each expert of
+ * each of the model's banks, bank after bank. */
+void scheduler_read_expert_uses(struct scheduler *scheduler, uint64_t *uses);
