@@ -10,11 +10,12 @@ import pytest
 
 from support.checkpoints import GRANITE, OLMOE, PROMPT, QWEN, copy, editing_tensors, shards
 from support.runs import assert_same_bits, error_in, refusal, run
+from support.stores import spread
 from support.workers import (
-    cluster,
     endless_model,
     mid_answer,
     process_status,
+    storing,
     using,
     wait_until,
     worker,
@@ -48,31 +49,30 @@ def test_worker_that_never_greets_is_named():
         assert silent.address in refusal_by(QWEN, *using(silent))
 
 
-def test_killed_worker_is_named_and_serves_again_once_back(tmp_path):
-    model = endless_model(tmp_path / "model")
-    with cluster(model, 2) as (survivor, victim):
-        expected = run(model, *using(survivor, victim), tokens=PROMPT)
-        with mid_answer(model, *using(survivor, victim)) as coordinator:
+def test_killed_worker_with_the_only_copy_is_named_and_serves_again_once_back(tmp_path):
+    with storing(tmp_path, 2) as (survivor, victim):
+        spread(endless_model(tmp_path / "model"), [survivor, victim])
+        expected = run("tiny", tokens=PROMPT)
+        with mid_answer("tiny") as coordinator:
             victim.kill()
             message = failure_of(coordinator)
         assert victim.address in message
         assert survivor.address not in message
-        with worker(model, listen=victim.address) as revived:
-            assert_same_bits(run(model, *using(survivor, revived), tokens=PROMPT), expected)
+        with worker(None, "--store", tmp_path / "1", listen=victim.address):
+            assert_same_bits(run("tiny", tokens=PROMPT), expected)
 
 
-def test_stopped_worker_is_named_and_its_late_reply_harms_nobody(tmp_path):
-    model = endless_model(tmp_path / "model")
-    with cluster(model, 2) as (survivor, victim):
-        flags = using(survivor, victim)
-        expected = run(model, *flags, tokens=PROMPT)
-        with mid_answer(model, *flags) as coordinator:
+def test_stopped_worker_with_the_only_copy_is_named_and_its_late_reply_harms_nobody(tmp_path):
+    with storing(tmp_path, 2) as (survivor, victim):
+        spread(endless_model(tmp_path / "model"), [survivor, victim])
+        expected = run("tiny", tokens=PROMPT)
+        with mid_answer("tiny") as coordinator:
             victim.process.send_signal(signal.SIGSTOP)
             message = failure_of(coordinator)
         assert victim.address in message
         assert survivor.address not in message
         victim.process.send_signal(signal.SIGCONT)
-        assert_same_bits(run(model, *flags, tokens=PROMPT), expected)
+        assert_same_bits(run("tiny", tokens=PROMPT), expected)
 
 
 def test_worker_serves_two_coordinators_and_outlives_one(tmp_path):
@@ -144,9 +144,11 @@ def test_local_workers_end_with_the_coordinator(ending, tmp_path):
         wait_until(lambda: all(map(has_ended, workers)), "the local workers to end")
 
 
-def test_killed_local_worker_is_an_error(tmp_path):
+def test_losing_the_last_local_worker_is_an_error(tmp_path):
     with mid_answer(endless_model(tmp_path / "model"), "--local-workers", 2) as coordinator:
-        victim, survivor = children_of(coordinator.pid)
-        os.kill(victim, signal.SIGKILL)
-        assert "worker" in failure_of(coordinator)
-        wait_until(lambda: has_ended(survivor), "the other worker to end")
+        first, last = children_of(coordinator.pid)
+        os.kill(first, signal.SIGKILL)
+        while b"Going on without it" not in (line := coordinator.stderr.readline()):
+            assert line
+        os.kill(last, signal.SIGKILL)
+        assert "closed the connection" in failure_of(coordinator)
