@@ -1,5 +1,6 @@
 #include "coordinator/cli/commands.h"
 #include "engine/base/log.h"
+#include "engine/base/manual.h"
 
 #include <errno.h>
 #include <string.h>
@@ -10,17 +11,29 @@ static const struct command *const commands[] = {
     &pull_command, &tokenize_command, &template_command,
 };
 
+static const struct usage usage = {
+    "shimmer", "COMMAND",
+    "Runs Mixture-of-Experts models with the experts on the drives of several machines."};
+static const char notes[] =
+    "MODEL is a checkpoint folder, hf://org/repo, or the name of a spread model.\n"
+    "`shimmer COMMAND --help` lists a command's options.";
+
 static void print_help(FILE *out)
 {
-    fputs("Usage: shimmer COMMAND [options]\n\n"
-          "Runs Mixture-of-Experts models with the experts on the drives of several machines.\n\n"
-          "Commands:\n",
-          out);
+    fprintf(out, "Usage: %s %s [options]\n\n%s\n\nCommands:\n", usage.program, usage.operand,
+            usage.summary);
     for (size_t i = 0; i < COUNT_OF(commands); i++)
         fprintf(out, "  %-12s%s\n", commands[i]->name, commands[i]->summary);
-    fputs("\nMODEL is a checkpoint folder, hf://org/repo, or the name of a spread model.\n"
-          "`shimmer COMMAND --help` lists a command's options.\n",
-          out);
+    fprintf(out, "\n%s\n", notes);
+}
+
+static void print_manual(void)
+{
+    manual_print_opening(&usage);
+    puts(".SH COMMANDS");
+    for (size_t i = 0; i < COUNT_OF(commands); i++)
+        manual_print_item(commands[i]->name, commands[i]->summary);
+    manual_print_paragraph(notes);
 }
 
 static bool dispatch(int argc, char **argv, struct error *err)
@@ -28,6 +41,10 @@ static bool dispatch(int argc, char **argv, struct error *err)
     const char *word = argv[0];
     if (strcmp(word, "--help") == 0 || strcmp(word, "-h") == 0 || strcmp(word, "help") == 0) {
         print_help(stdout);
+        return true;
+    }
+    if (strcmp(word, "--man") == 0) {
+        print_manual();
         return true;
     }
     if (strcmp(word, "--version") == 0) {

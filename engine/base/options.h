@@ -1,4 +1,4 @@
-/* Option tables: one table feeds both the parser and --help. */
+/* Option tables: one table feeds the flags, the configuration file, --help and the manual page. */
 #pragma once
 
 #include "engine/base/common.h"
@@ -9,7 +9,7 @@
 /* What an option's field holds. Set the defaults before parsing. */
 enum option_kind {
     OPTION_FLAG,  /* bool */
-    OPTION_TEXT,  /* const char *, borrowed from argv */
+    OPTION_TEXT,  /* const char *, which lasts until the program ends */
     OPTION_LIST,  /* struct text_list; the option may be repeated */
     OPTION_INT,   /* int64_t, from min to max */
     OPTION_FLOAT, /* double, from min to max */
@@ -46,11 +46,13 @@ struct usage {
 
 enum options_result {
     OPTIONS_RUN,
-    OPTIONS_DONE, /* --help or --version was answered */
+    OPTIONS_DONE, /* --help, --man or --version was answered */
     OPTIONS_FAILED,
 };
 
-/* Parses argv[1..]. Every program also gets --help, --version, --quiet and --verbose. */
+/* Parses argv[1..], then takes what that left unset from the file that --config names. Every
+ * program also gets --help, --man, --version, --quiet and --verbose. Call before starting threads.
+ */
 enum options_result options_parse(const struct usage *usage, const struct option_group *groups,
                                   int argc, char **argv, const char **operand, struct error *err);
 /* Logs the error and returns the exit code that it calls for. */
