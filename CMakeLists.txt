@@ -106,6 +106,8 @@ endif()
 add_executable(shimmer-worker worker/main.c)
 target_link_libraries(shimmer-worker PRIVATE worker)
 
+include(deploy/install.cmake)
+
 if(SHIMMER_TESTS)
   enable_testing()
   add_subdirectory(tests)
