@@ -10,7 +10,7 @@
 struct plan_options {
     const char *workers, *prefetch, *trunk;
     struct site_description site;
-    int64_t local_workers, context, chunk, threads;
+    int64_t local_workers, context, chunk, threads, copies;
     bool json;
 };
 
@@ -22,6 +22,8 @@ static const struct option_spec specs[] = {
      "or start and measure N workers here", 1, MAX_WORKERS},
     {"machines", 0, OPTION_INT, FIELD(site.machines), "N", "or describe N workers (default 4)", 1,
      MAX_WORKERS},
+    {"copies", 0, OPTION_INT, FIELD(copies), "N", "copies of each slice (default: as spread, or 1)",
+     1, MAX_COPIES},
     {"drive", 0, OPTION_TEXT, FIELD(site.drive), "RATE,...",
      "read per second; 5GB+5GB is two drives (default 5GB)"},
     {"room", 0, OPTION_TEXT, FIELD(site.room), "SIZE,...", "free on each drive (default: enough)"},
@@ -139,6 +141,9 @@ static bool make_plan(struct planning *planning, struct error *err)
         return false;
     if (!options->site.cache)
         size_local_caches(planning);
+    plan->n_copies = manifest ? min_size(manifest->n_copies, plan->site.n_workers) : 1;
+    if (options->copies)
+        plan->n_copies = (size_t)options->copies;
     plan->name = planning->subject.name;
     plan->site.without_hints = strcmp(options->prefetch, "off") == 0;
     return plan_make(plan, err);

@@ -21,8 +21,9 @@ static bool remove_from_worker(struct inspection *inspection, size_t worker, con
     for (size_t drive = 0; report && drive < report->n_drives; drive++) {
         for (size_t i = 0; i < report->drives[drive]->n_holdings; i++) {
             const Wire__Holding *holding = report->drives[drive]->holdings[i];
-            if (inspection->manifest ? holding->spread_id != inspection->manifest->spread_id
-                                     : strcmp(holding->name, name) != 0)
+            if (inspection->manifest
+                    ? !is_copy_of(holding->spread_id, inspection->manifest->spread_id)
+                    : strcmp(holding->name, name) != 0)
                 continue;
             if (!inspection->manifest &&
                 !worker_remove_model(inspection->crew.links, worker, holding->spread_id, err))
@@ -32,8 +33,8 @@ static bool remove_from_worker(struct inspection *inspection, size_t worker, con
     }
     /* Whatever it reports: a model whose description is damaged or half removed is not listed. */
     return !inspection->manifest || !report || report->n_drives == 0 ||
-           worker_remove_model(inspection->crew.links, worker, inspection->manifest->spread_id,
-                               err);
+           worker_remove_copies(inspection->crew.links, worker, inspection->manifest->spread_id, 0,
+                                err);
 }
 
 static bool has_store(const struct survey *survey, uint64_t id)

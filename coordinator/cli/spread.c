@@ -23,7 +23,8 @@ static const struct option_spec specs[] = {
      "the workers to hold it (default: the same as before)"},
     {"local-workers", 0, OPTION_INT, FIELD(local_workers), "N",
      "N workers on this machine instead, started whenever it runs", 1, MAX_WORKERS},
-    {"copies", 0, OPTION_INT, FIELD(copies), "N", "copies of each slice; only 1 for now", 1, 1},
+    {"copies", 0, OPTION_INT, FIELD(copies), "N",
+     "copies of each slice, on different workers (default: as before, or 1)", 1, MAX_COPIES},
     {"repair", 0, OPTION_FLAG, FIELD(repair),
      .help = "check every byte, and replace what is damaged"},
     {0},
@@ -61,7 +62,8 @@ static bool spread_main(int argc, char **argv, struct error *err)
     static const struct usage usage = {
         "shimmer spread", "MODEL",
         "Reads a checkpoint once, keeps its trunk here and deals its experts' slices over the\n"
-        "workers' drives. Given a spread model's name, resumes it or moves it to other workers."};
+        "workers' drives. Given a spread model's name, resumes it, moves it to other workers, or\n"
+        "changes its number of copies."};
     struct spread_options options = {0};
     const struct option_group groups[] = {{specs, &options}, {0}};
     const char *model;
@@ -74,8 +76,12 @@ static bool spread_main(int argc, char **argv, struct error *err)
     if (!roster_from_options(&workers, options.workers, options.local_workers, err) ||
         !own_name(model, &name, err))
         return false;
-    struct spread_request request = {options.name ? options.name : name.text, model, locate_source,
-                                     &workers, options.repair};
+    struct spread_request request = {options.name ? options.name : name.text,
+                                     model,
+                                     locate_source,
+                                     &workers,
+                                     options.repair,
+                                     (size_t)options.copies};
     if (manifest_folder(model, &folder, err) && manifest_exists(folder.text)) {
         if (options.name && strcmp(options.name, model) != 0)
             return error_set(err, ERROR_USAGE,

@@ -38,12 +38,15 @@ static void describe_model(struct output *out, const struct manifest *manifest)
     const char *state = !manifest->complete                             ? "partly spread"
                         : manifest->workers.count > manifest->n_staying ? "being moved"
                                                                         : "spread";
-    buffer_printf(&out->text, "%s: %s over %zu worker%s, from %s\n", printable(manifest->name).text,
-                  state, manifest->n_staying, manifest->n_staying == 1 ? "" : "s",
-                  printable(manifest->source.text).text);
+    buffer_printf(&out->text, "%s: %s over %zu worker%s", printable(manifest->name).text, state,
+                  manifest->n_staying, manifest->n_staying == 1 ? "" : "s");
+    if (manifest->n_copies > 1)
+        buffer_printf(&out->text, " in %zu copies", manifest->n_copies);
+    buffer_printf(&out->text, ", from %s\n", printable(manifest->source.text).text);
     add_string(out, "", "name", manifest->name);
     add_string(out, ", ", "source", manifest->source.text);
-    buffer_printf(&out->json, ", \"complete\": %s", manifest->complete ? "true" : "false");
+    buffer_printf(&out->json, ", \"complete\": %s, \"copies\": %zu",
+                  manifest->complete ? "true" : "false", manifest->n_copies);
 }
 
 static bool list_models(struct output *out, struct error *err)
@@ -73,18 +76,29 @@ static bool list_models(struct output *out, struct error *err)
     return true;
 }
 
+static bool is_further_copy(const Wire__Drive *drive, uint64_t id)
+{
+    for (size_t i = 0; i < drive->n_holdings; i++)
+        if (drive->holdings[i]->spread_id != id && is_copy_of(id, drive->holdings[i]->spread_id))
+            return true;
+    return false;
+}
+
 static void describe_drive(struct output *out, const Wire__Drive *drive)
 {
     buffer_printf(&out->text, "  %s: %s free\n", printable(drive->path).text,
                   size_text(drive->free_bytes).text);
     add_string(out, "{", "path", drive->path);
     buffer_printf(&out->json, ", \"free_bytes\": %" PRIu64 ", \"models\": [", drive->free_bytes);
-    for (size_t i = 0; i < drive->n_holdings; i++) {
+    for (size_t i = 0, n_listed = 0; i < drive->n_holdings; i++) {
         const Wire__Holding *holding = drive->holdings[i];
+        if (is_further_copy(drive, holding->spread_id))
+            continue;
+        uint64_t bytes = survey_held_bytes(drive, holding->spread_id);
         buffer_printf(&out->text, "    %s: %s\n", printable(holding->name).text,
-                      size_text(holding->bytes).text);
-        add_string(out, i ? ", {" : "{", "name", holding->name);
-        buffer_printf(&out->json, ", \"bytes\": %" PRIu64 "}", holding->bytes);
+                      size_text(bytes).text);
+        add_string(out, n_listed++ ? ", {" : "{", "name", holding->name);
+        buffer_printf(&out->json, ", \"bytes\": %" PRIu64 "}", bytes);
     }
     buffer_append_text(&out->json, "]}");
 }
@@ -102,10 +116,7 @@ static void describe_worker(struct output *out, const struct inspection *inspect
         buffer_append_text(&out->json, "}");
         return;
     }
-    uint64_t bytes = 0;
-    for (size_t i = 0; i < inspection->holders.count; i++)
-        if (inspection->holders.items[i].worker == worker)
-            bytes += holder_bytes(&inspection->holders, i);
+    uint64_t bytes = holders_worker_bytes(&inspection->holders, worker);
     buffer_printf(&out->text, "%s: up", printable(name).text);
     if (inspection->manifest) {
         buffer_printf(&out->text, ", with %s of its experts", size_text(bytes).text);
@@ -130,22 +141,39 @@ static void describe_worker(struct output *out, const struct inspection *inspect
     buffer_append_text(&out->json, "]}");
 }
 
-/* `problem` is set if the model could not run now, or a worker is down. */
+static void describe_slices(struct output *out, const struct inspection *inspection,
+                            struct error *problem)
+{
+    const struct manifest *manifest = inspection->manifest;
+    struct census census = holders_census(&inspection->holders);
+    describe_model(out, manifest);
+    buffer_printf(&out->json, ", \"missing_bytes\": %" PRIu64 ", \"least_copies\": %zu, ",
+                  census.missing_bytes, census.least_copies);
+    if (manifest->n_copies > 1)
+        buffer_printf(&out->text, "Every slice has %s%zu of its %zu copies\n",
+                      census.lacking_bytes ? "at least " : "", census.least_copies,
+                      manifest->n_copies);
+    if (!manifest_check_complete(manifest, problem))
+        return;
+    if (census.missing_bytes > 0)
+        error_set(problem, ERROR_NOT_FOUND,
+                  "%s of its experts is on no worker; `shimmer spread %s` restores it",
+                  size_text(census.missing_bytes).text, manifest->name);
+    else if (census.lacking_bytes > 0)
+        error_set(problem, ERROR_NOT_FOUND,
+                  "%s of its copies is missing; `shimmer verify %s --repair` restores it",
+                  size_text(census.lacking_bytes).text, manifest->name);
+}
+
+/* `problem` is set if a slice lacks a copy, or a worker is down. */
 static bool describe_cluster(struct output *out, struct inspection *inspection, const char *name,
                              struct error *problem, struct error *err)
 {
     if (!inspection_open(inspection, name, false, err) ||
         (name && !inspection_list_holders(inspection, err)))
         return false;
-    if (name) {
-        uint64_t missing = holders_missing_bytes(&inspection->holders);
-        describe_model(out, inspection->manifest);
-        buffer_printf(&out->json, ", \"missing_bytes\": %" PRIu64 ", ", missing);
-        if (manifest_check_complete(inspection->manifest, problem) && missing > 0)
-            error_set(problem, ERROR_NOT_FOUND,
-                      "%s of its experts is on no worker; `shimmer spread %s` restores it",
-                      size_text(missing).text, name);
-    }
+    if (name)
+        describe_slices(out, inspection, problem);
     buffer_append_text(&out->json, "\"workers\": [");
     for (size_t i = 0; i < inspection->survey.n_workers; i++) {
         describe_worker(out, inspection, i);
@@ -161,7 +189,7 @@ static bool status_main(int argc, char **argv, struct error *err)
     static const struct usage usage = {"shimmer status", "[NAME]",
                                        "Lists the spread models. Given one, or --workers, shows "
                                        "what each worker holds, and fails\n"
-                                       "if a worker is down or a slice is missing."};
+                                       "if a worker is down or a slice lacks a copy."};
     bool json = false;
     struct inspection inspection = {0};
     const struct option_group groups[] = {{inspection_specs, &inspection}, {specs, &json}, {0}};

@@ -1,65 +1,62 @@
 #include "coordinator/cli/commands.h"
 #include "coordinator/cli/inspection.h"
+#include "coordinator/cli/locate.h"
+#include "coordinator/spread/spread.h"
 #include "coordinator/spread/trunk_copy.h"
 #include "engine/base/log.h"
 #include "engine/base/progress.h"
 #include "engine/base/units.h"
 
 #include <inttypes.h>
+#include <stdlib.h>
 
-/* All drives check one bank at the same time. */
-static bool verify_bank(struct inspection *inspection, size_t bank, struct progress *progress,
-                        uint64_t *n_damaged, struct error *err)
+static const struct option_spec specs[] = {
+    {"repair", 0, OPTION_FLAG, 0,
+     .help = "restore what is damaged or missing, from another copy or the checkpoint"},
+    {0},
+};
+
+struct findings {
+    const struct inspection *inspection;
+    struct progress progress;
+    uint64_t n_damaged;
+};
+
+static void note(void *context, size_t holder, const Wire__Verified *verified)
 {
-    const struct holders *holders = &inspection->holders;
-    struct links *links = inspection->crew.links;
-    for (size_t i = 0; i < holders->count; i++) {
-        Wire__BankRef ref = holder_ref(holders, i, bank);
-        Wire__Request request = REQUEST_WITH(VERIFY, verify, &ref);
-        bool has_slices =
-            !bytes_are_zero(holder_bank(holders, i, bank),
-                            holders->manifest->banks[bank].n_experts * sizeof(uint64_t));
-        if ((has_slices || survey_held_bytes(holders->items[i].report, ref.spread_id) > 0) &&
-            !links_ask(links, holders->items[i].worker, &request, NULL, 0, err))
-            return false;
-    }
-    while (links_are_awaited(links)) {
-        size_t worker;
-        struct message *message = links_await(links, WIRE__REPLY__BODY_VERIFIED, &worker, err);
-        if (!message)
-            return false;
-        const Wire__Verified *verified = reply_of(message)->verified;
-        if (verified->first_damage)
-            log_warning("worker %s: %s", inspection->roster.names[worker], verified->first_damage);
-        *n_damaged += verified->damaged;
-        progress_advance(progress, verified->bytes);
-        message_free(message);
-    }
-    return true;
+    struct findings *findings = context;
+    const struct inspection *inspection = findings->inspection;
+    if (verified->first_damage)
+        log_warning("worker %s: %s",
+                    inspection->roster.names[inspection->holders.items[holder].worker],
+                    verified->first_damage);
+    findings->n_damaged += verified->damaged;
+    progress_advance(&findings->progress, verified->bytes);
 }
 
 static bool verify(struct inspection *inspection, struct error *err)
 {
     const struct manifest *manifest = inspection->manifest;
-    uint64_t total_bytes = 0, n_damaged = 0, checksum;
-    for (size_t i = 0; i < inspection->holders.count; i++)
-        total_bytes += holder_bytes(&inspection->holders, i);
-    struct progress progress;
-    progress_start(&progress, "verifying", total_bytes, 0);
+    const struct holders *holders = &inspection->holders;
+    uint64_t total_bytes = 0, checksum;
+    for (size_t worker = 0; worker < inspection->roster.count; worker++)
+        total_bytes += holders_worker_bytes(holders, worker);
+    struct findings findings = {inspection};
+    progress_start(&findings.progress, "verifying", total_bytes, 0);
     bool ok = true;
     for (size_t bank = 0; ok && bank < manifest->n_banks; bank++)
-        ok = verify_bank(inspection, bank, &progress, &n_damaged, err);
-    progress_finish(&progress);
+        ok = holders_verify(holders, holders->count, bank, note, &findings, err);
+    progress_finish(&findings.progress);
     if (!ok)
         return false;
     bool trunk_is_sound = trunk_checksum(manifest->folder.text, &checksum, err) &&
                           checksum == manifest->trunk_checksum;
-    uint64_t missing = holders_missing_bytes(&inspection->holders);
+    uint64_t missing = holders_census(holders).lacking_bytes, n_damaged = findings.n_damaged;
     if (n_damaged > 0 || missing > 0 || !trunk_is_sound)
         return error_set(
             err, ERROR_INVALID,
             "%s has %" PRIu64 " damaged slice%s, %s of slices missing, and a %s trunk; "
-            "run `shimmer spread %s --repair`",
+            "run `shimmer verify %s --repair`",
             manifest->name, n_damaged, n_damaged == 1 ? "" : "s", size_text(missing).text,
             trunk_is_sound ? "sound" : "damaged", manifest->name);
     printf("%s is sound: the trunk and %s of slices match their checksums\n", manifest->name,
@@ -67,16 +64,36 @@ static bool verify(struct inspection *inspection, struct error *err)
     return true;
 }
 
+static bool repair(const char *name, const char *workers, struct error *err)
+{
+    if (workers)
+        return error_set(err, ERROR_USAGE,
+                         "--repair works on the model's own workers; to move it as well, run "
+                         "`shimmer spread %s --repair --workers ...`",
+                         name);
+    struct manifest *manifest = manifest_load_named(name, err);
+    bool exists = manifest != NULL;
+    free(manifest);
+    static const struct roster same_workers;
+    const struct spread_request request = {
+        .name = name, .open_source = locate_source, .workers = &same_workers, .repair = true};
+    return exists && spread_model(&request, err);
+}
+
 static bool verify_main(int argc, char **argv, struct error *err)
 {
     static const struct usage usage = {
-        "shimmer verify", "NAME", "Reads every byte of a spread model and checks its checksums."};
+        "shimmer verify", "NAME",
+        "Reads every byte of every copy of a spread model, and checks its checksums."};
+    bool repairs = false;
     struct inspection inspection = {0};
-    const struct option_group groups[] = {{inspection_specs, &inspection}, {0}};
+    const struct option_group groups[] = {{inspection_specs, &inspection}, {specs, &repairs}, {0}};
     const char *name;
     enum options_result parsed = options_parse(&usage, groups, argc, argv, &name, err);
     if (parsed != OPTIONS_RUN)
         return parsed == OPTIONS_DONE;
+    if (repairs)
+        return repair(name, inspection.workers, err);
     bool ok = inspection_open(&inspection, name, true, err) &&
               manifest_check_complete(inspection.manifest, err) &&
               inspection_list_holders(&inspection, err) && verify(&inspection, err);

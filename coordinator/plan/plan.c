@@ -1,5 +1,9 @@
 #include "coordinator/plan/plan.h"
 
+#include "coordinator/spread/copies.h"
+
+#include <math.h>
+
 static bool place(struct site *site, const struct model *model, struct error *err)
 {
     return placement_choose(&site->placement, model->banks, model->n_banks + model->n_tables,
@@ -80,11 +84,28 @@ static bool try_other_counts(struct plan *plan, struct error *err)
     return true;
 }
 
+/* The further copies cost disk, and no speed while every worker is up. */
+static void count_disk(struct plan *plan, const struct bank *banks, size_t n_banks)
+{
+    struct placement *placement = &plan->site.placement;
+    copies_choose(placement, banks, n_banks, plan->n_copies);
+    for (size_t i = 0; i < plan->site.n_workers; i++)
+        plan->disk_bytes[i] = plan->forecast.workers[i].disk_bytes;
+    double total = (double)banks_stored_bytes(banks, n_banks);
+    for (size_t i = 0; i < placement->n_targets; i++)
+        plan->disk_bytes[placement->targets[i].worker] +=
+            (uint64_t)llround(placement->targets[i].copy_share * total);
+}
+
 bool plan_make(struct plan *plan, struct error *err)
 {
-    if (!place(&plan->site, plan->workload.model, err))
+    const struct model *model = plan->workload.model;
+    size_t n_banks = model->n_banks + model->n_tables;
+    if (!copies_check_room(&plan->site.placement, model->banks, n_banks, plan->n_copies, err) ||
+        !place(&plan->site, model, err))
         return false;
     forecast_run(&plan->forecast, &plan->workload, &plan->site);
+    count_disk(plan, model->banks, n_banks);
     plan->bottleneck = plan->prefill_bottleneck = RESOURCE_DRIVE;
     for (enum resource resource = 0; resource < RESOURCE_COUNT; resource++) {
         struct speeds speeds = plan->doubled[resource] = with_doubled(plan, resource);

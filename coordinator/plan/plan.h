@@ -21,7 +21,9 @@ struct plan {
     const char *name;
     struct site site;
     struct workload workload;
+    size_t n_copies;
 
+    uint64_t disk_bytes[MAX_WORKERS]; /* with the further copies */
     struct forecast forecast;
     enum resource bottleneck, prefill_bottleneck;
     struct speeds doubled[RESOURCE_COUNT];

@@ -121,10 +121,11 @@ static void limit_idle_workers(const struct plan *plan, struct buffer *out)
 {
     size_t n_idle = plan->site.n_workers - count_used(plan);
     if (n_idle > 0)
-        buffer_printf(out,
-                      "%zu of the workers would get no experts. A worker is left out if it has no "
-                      "room, or if waiting for its drive or its reply costs more than it saves.",
-                      n_idle);
+        buffer_printf(
+            out,
+            "%zu of the workers would get no experts%s. A worker is left out if it has no "
+            "room, or if waiting for its drive or its reply costs more than it saves.",
+            n_idle, plan->n_copies > 1 ? " of the first copy" : "");
 }
 
 static const struct {
@@ -174,6 +175,9 @@ static void write_heading(const struct plan *plan, struct buffer *out)
                   site->n_workers, site->measured ? "measured" : "described",
                   site->n_workers == 1 ? "" : "s",
                   rate_text(site->placement.link_bytes_per_s).text);
+    if (plan->n_copies > 1)
+        buffer_printf(out, "Copies   %zu of each slice; the speeds are with every worker up\n",
+                      plan->n_copies);
 }
 
 static void write_machines(const struct plan *plan, struct buffer *out)
@@ -190,7 +194,7 @@ static void write_machines(const struct plan *plan, struct buffer *out)
     for (size_t i = 0; i < site->n_workers; i++) {
         const struct worker_forecast *worker = &plan->forecast.workers[i];
         buffer_printf(out, "%-*s %10s %10s %11s %11s %5.0f%% %10.0f%%\n", width,
-                      worker_name(&site->workers[i]), size_text(worker->disk_bytes).text,
+                      worker_name(&site->workers[i]), size_text(plan->disk_bytes[i]).text,
                       size_text(worker->cache_bytes + WORKER_BYTES).text,
                       rate_text(site->workers[i].cpu.bytes_per_s).text,
                       rate_text(read_bytes_per_s(site, i)).text, 100 * worker->share,
@@ -267,7 +271,7 @@ static void json_machines(const struct plan *plan, struct buffer *out)
                       ", \"disk_bytes\": %" PRIu64 ", \"ram_bytes\": %" PRIu64
                       ", \"cache_bytes\": %" PRIu64 ", \"share\": %.6g, \"hit_rate\": %.6g"
                       ", \"read_bytes_per_s\": %.0f, \"compute_bytes_per_s\": %.0f}",
-                      worker->disk_bytes, worker->cache_bytes + WORKER_BYTES, worker->cache_bytes,
+                      plan->disk_bytes[i], worker->cache_bytes + WORKER_BYTES, worker->cache_bytes,
                       worker->share, worker->hit_rate, read_bytes_per_s(site, i),
                       site->workers[i].cpu.bytes_per_s);
     }
@@ -310,6 +314,7 @@ void plan_write_json(const struct plan *plan, struct buffer *out)
                   plan->site.measured ? "true" : "false", plan->site.placement.link_bytes_per_s,
                   forecast->decode_tok_s, forecast->prefill_tok_s, forecast->full_decode_tok_s,
                   RESOURCES[plan->bottleneck].key, RESOURCES[plan->prefill_bottleneck].key);
+    buffer_printf(out, "\"copies\": %zu, ", plan->n_copies);
     json_machines(plan, out);
     buffer_append_text(out, ", ");
     json_speeds("one_worker", plan->one_worker, out);

@@ -59,7 +59,9 @@ static bool identify(const struct runner *runner, struct model_identity *identit
     if (!runner->manifest)
         return model_fingerprint(runner->model, &identity->fingerprint, err);
     identity->fingerprint = runner->manifest->fingerprint;
-    identity->spread_ids[0] = runner->manifest->spread_id;
+    identity->n_copies = runner->manifest->n_stored_copies;
+    for (size_t copy = 0; copy < identity->n_copies; copy++)
+        identity->spread_ids[copy] = copy_id(runner->manifest->spread_id, copy);
     return true;
 }
 

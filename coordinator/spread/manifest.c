@@ -65,6 +65,18 @@ static bool read_workers(const struct json *list, struct roster *roster, struct 
     return true;
 }
 
+static bool read_copies(struct manifest *manifest, const struct json *root)
+{
+    const struct json *ids = json_get(root, "copy_ids"), *copies = json_get(root, "copies");
+    manifest->n_copies = copies ? read_u32(copies) : 1;
+    manifest->n_stored_copies = 1 + json_count(ids);
+    for (size_t copy = 1; copy < manifest->n_stored_copies; copy++)
+        if (json_id(json_at(ids, copy - 1)) != copy_id(manifest->spread_id, copy))
+            return false;
+    return manifest->n_copies >= 1 && manifest->n_copies <= manifest->n_stored_copies &&
+           manifest->n_stored_copies <= MAX_COPIES;
+}
+
 static bool read_fields(struct manifest *manifest, const struct json *root, struct error *err)
 {
     const struct json *shares = json_get(root, "shares"), *banks = json_get(root, "banks");
@@ -86,13 +98,14 @@ static bool read_fields(struct manifest *manifest, const struct json *root, stru
         return false;
     manifest->n_staying = manifest->workers.count;
     if (format < 1 || !manifest->name[0] || !manifest->spread_id || manifest->n_staying == 0 ||
-        manifest->n_shares > MAX_TARGETS || manifest->n_banks > MODEL_MAX_BANKS)
+        manifest->n_shares > MAX_TARGETS || manifest->n_banks > MODEL_MAX_BANKS ||
+        !read_copies(manifest, root))
         return error_set(err, ERROR_INVALID, "a field is missing or out of range");
     for (size_t i = 0; i < manifest->n_shares; i++) {
         const struct json *share = json_at(shares, i);
-        manifest->shares[i] = (struct drive_share){json_id(json_get(share, "drive")),
-                                                   json_number(json_get(share, "share"), -1),
-                                                   read_u32(json_get(share, "group"))};
+        manifest->shares[i] = (struct drive_share){
+            json_id(json_get(share, "drive")), json_number(json_get(share, "share"), -1),
+            read_u32(json_get(share, "group")), json_number(json_get(share, "copy_share"), 0)};
     }
     for (size_t i = 0; i < manifest->n_banks; i++)
         if (!read_bank(json_at(banks, i), &manifest->banks[i], err))
@@ -155,15 +168,21 @@ bool manifest_save(const struct manifest *manifest, struct error *err)
                   "  \"trunk_checksum\": \"%016" PRIx64 "\",\n  \"complete\": %s",
                   manifest->spread_id, manifest->fingerprint, manifest->trunk_checksum,
                   manifest->complete ? "true" : "false");
+    buffer_printf(&out, ",\n  \"copies\": %zu,\n  \"copy_ids\": [", manifest->n_copies);
+    for (size_t copy = 1; copy < manifest->n_stored_copies; copy++)
+        buffer_printf(&out, "%s\"%016" PRIx64 "\"", copy > 1 ? ", " : "",
+                      copy_id(manifest->spread_id, copy));
+    buffer_append_text(&out, "]");
     write_workers(&out, "workers", &manifest->workers, 0, manifest->n_staying);
     write_workers(&out, "leaving", &manifest->workers, manifest->n_staying,
                   manifest->workers.count);
     buffer_append_text(&out, ",\n  \"shares\": [");
     for (size_t i = 0; i < manifest->n_shares; i++)
         buffer_printf(&out,
-                      "%s\n    {\"drive\": \"%016" PRIx64 "\", \"share\": %.17g, \"group\": %zu}",
+                      "%s\n    {\"drive\": \"%016" PRIx64
+                      "\", \"share\": %.17g, \"group\": %zu, \"copy_share\": %.17g}",
                       i ? "," : "", manifest->shares[i].drive_id, manifest->shares[i].share,
-                      manifest->shares[i].group);
+                      manifest->shares[i].group, manifest->shares[i].copy_share);
     buffer_append_text(&out, "\n  ],\n  \"banks\": [");
     for (size_t i = 0; i < manifest->n_banks; i++) {
         const struct bank *bank = &manifest->banks[i];

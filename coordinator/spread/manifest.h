@@ -3,6 +3,7 @@
  * workers say so in each handshake. */
 #pragma once
 
+#include "coordinator/cluster/atlas.h"
 #include "coordinator/cluster/crew.h"
 #include "coordinator/spread/placement.h"
 #include "engine/base/file.h"
@@ -14,6 +15,7 @@ struct drive_share {
     uint64_t drive_id;
     double share;
     size_t group;
+    double copy_share;
 };
 
 struct manifest {
@@ -23,6 +25,8 @@ struct manifest {
     uint64_t spread_id, fingerprint;
     uint64_t trunk_checksum; /* 0 until the trunk is whole */
     bool complete;           /* the trunk and every slice have been stored */
+    /* The workers have `n_stored_copies`. Those after the first `n_copies` are being given up. */
+    size_t n_copies, n_stored_copies;
 
     /* The first `n_staying` hold the model; the rest still have slices to hand over. */
     struct roster workers;
@@ -32,6 +36,19 @@ struct manifest {
     size_t n_banks;
     struct bank banks[MODEL_MAX_BANKS];
 };
+
+/* Each copy is a stored model of its own. The ids count down from the spread's: a worker that is
+ * asked for none in particular takes the highest, which is then the first copy, and the copies of a
+ * spread can be told without its record. */
+static inline uint64_t copy_id(uint64_t spread_id, size_t copy)
+{
+    return spread_id - copy;
+}
+
+static inline bool is_copy_of(uint64_t id, uint64_t spread_id)
+{
+    return spread_id - id < MAX_COPIES;
+}
 
 /* The folder of the spread model with this name, whether or not it exists. A name that could not
  * be a plain folder's is ERROR_USAGE. */

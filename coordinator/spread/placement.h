@@ -15,6 +15,8 @@ struct target {
     /* Chosen by placement_choose. */
     double share; /* of all expert bytes; the shares add up to 1, and one may be 0 */
     size_t group; /* an expert lies within one group */
+    /* Chosen by copies_choose: what it holds of all further copies, in parts of one copy. */
+    double copy_share;
 };
 
 struct placement {
@@ -22,6 +24,9 @@ struct placement {
     struct target targets[MAX_TARGETS];
     double link_bytes_per_s; /* of the coordinator's link, each way */
 };
+
+/* The records of one copy. */
+uint64_t banks_stored_bytes(const struct bank *banks, size_t n_banks);
 
 /* Sets the shares and groups that minimise the expected time of a layer's slowest worker, with no
  * drive over its room. ERROR_NO_SPACE, with the numbers, if the experts do not fit. */

@@ -199,6 +199,14 @@ static bool rank_targets(struct chooser *chooser, struct error *err)
     return true;
 }
 
+uint64_t banks_stored_bytes(const struct bank *banks, size_t n_banks)
+{
+    uint64_t bytes = 0;
+    for (const struct bank *bank = banks; bank < banks + n_banks; bank++)
+        bytes += bank->n_experts * slice_records_bytes(bank, bank_all_slices(bank));
+    return bytes;
+}
+
 bool placement_choose(struct placement *placement, const struct bank *banks, size_t n_banks,
                       size_t top_k, struct error *err)
 {
@@ -207,9 +215,7 @@ bool placement_choose(struct placement *placement, const struct bank *banks, siz
     struct chooser chooser = {placement, banks, n_banks, banks_of_experts(banks, n_banks), top_k};
     if (!rank_targets(&chooser, err))
         return false;
-    for (size_t i = 0; i < n_banks; i++)
-        chooser.total_bytes += (uint64_t)banks[i].n_experts *
-                               slice_records_bytes(&banks[i], bank_all_slices(&banks[i]));
+    chooser.total_bytes = banks_stored_bytes(banks, n_banks);
     uint64_t room = 0;
     for (size_t i = 0; i < placement->n_targets; i++)
         room += min_size(placement->targets[i].room_bytes, chooser.total_bytes);

@@ -1,5 +1,6 @@
 #include "coordinator/spread/spread.h"
 
+#include "coordinator/spread/copies.h"
 #include "coordinator/spread/expert_reader.h"
 #include "coordinator/spread/transfer.h"
 #include "coordinator/spread/trunk_copy.h"
@@ -8,7 +9,6 @@
 #include "engine/base/machine.h"
 #include "engine/base/units.h"
 #include "engine/formats/model_path.h"
-#include "engine/formats/slice.h"
 
 #include <dirent.h>
 #include <inttypes.h>
@@ -32,6 +32,7 @@ struct spread {
     struct survey survey;
     struct placement placement;
     struct holders holders;
+    uint64_t *wanted; /* for each holder that stays, as its `held` */
 };
 
 /* The folder is about to be written over, and `rm` deletes it. A draft of the record is all that an
@@ -71,7 +72,8 @@ static bool open_manifest(struct spread *spread, struct error *err)
     if (!manifest)
         return error_no_memory(err, MANIFEST_FILE);
     manifest->folder = folder;
-    manifest->spread_id = random_id() | 1;
+    manifest->spread_id = random_id() | MAX_COPIES; /* No copy's id may be 0. */
+    manifest->n_copies = manifest->n_stored_copies = 1;
     snprintf(manifest->name, sizeof manifest->name, "%s", spread->request->name);
     return true;
 }
@@ -190,15 +192,6 @@ static bool meet_workers(struct spread *spread, struct error *err)
     return true;
 }
 
-static uint64_t stored_bytes(const struct manifest *manifest)
-{
-    uint64_t bytes = 0;
-    for (const struct bank *bank = manifest->banks; bank < manifest->banks + manifest->n_banks;
-         bank++)
-        bytes += bank->n_experts * slice_records_bytes(bank, bank_all_slices(bank));
-    return bytes;
-}
-
 static const Wire__Drive *target_drive(const struct spread *spread, size_t target)
 {
     const struct target *targets = spread->placement.targets;
@@ -208,27 +201,55 @@ static const Wire__Drive *target_drive(const struct spread *spread, size_t targe
     return spread->survey.workers[targets[target].worker].report->drives[drive];
 }
 
+/* The record of a target's drive, or NULL. A store that was wiped has a new id, and in a repair
+ * takes the place of the one that has gone. */
+static const struct drive_share *former_share(const struct spread *spread, size_t target)
+{
+    const struct drive_share *shares = spread->manifest->shares;
+    bool is_gone = true;
+    for (size_t i = 0; i < spread->placement.n_targets; i++) {
+        if (shares[i].drive_id == target_drive(spread, target)->id)
+            return &shares[i];
+        is_gone &= shares[target].drive_id != target_drive(spread, i)->id;
+    }
+    return spread->request->repair && is_gone ? &shares[target] : NULL;
+}
+
 /* With the same drives as before, and room for it, the placement stands: so a resumed run goes on
  * with the same slices, and a repeated one moves none. */
 static bool recall_placement(struct spread *spread)
 {
     const struct manifest *manifest = spread->manifest;
     struct placement *placement = &spread->placement;
-    double total = 0, bytes = (double)stored_bytes(manifest);
+    double total = 0, bytes = (double)banks_stored_bytes(manifest->banks, manifest->n_banks);
     if (manifest->n_shares != placement->n_targets)
         return false;
     for (size_t i = 0; i < placement->n_targets; i++) {
-        const struct drive_share *share = manifest->shares, *end = share + manifest->n_shares;
-        while (share < end && share->drive_id != target_drive(spread, i)->id)
-            share++;
-        if (share == end || !(share->share >= 0) || share->group >= placement->n_targets ||
+        const struct drive_share *share = former_share(spread, i);
+        if (!share || !(share->share >= 0) || share->group >= placement->n_targets ||
             share->share * bytes > (double)placement->targets[i].room_bytes)
             return false;
         placement->targets[i].share = share->share;
         placement->targets[i].group = share->group;
+        placement->targets[i].copy_share = share->copy_share;
         total += share->share;
     }
     return fabs(total - 1) < 1e-9;
+}
+
+/* The same goes for the shares of the further copies, while there are to be as many. */
+static bool copy_shares_stand(const struct spread *spread)
+{
+    const struct manifest *manifest = spread->manifest;
+    double total = 1, bytes = (double)banks_stored_bytes(manifest->banks, manifest->n_banks);
+    for (size_t i = 0; i < spread->placement.n_targets; i++) {
+        const struct target *target = &spread->placement.targets[i];
+        if (!(target->copy_share >= 0) ||
+            (target->share + target->copy_share) * bytes > (double)target->room_bytes)
+            return false;
+        total += target->copy_share;
+    }
+    return fabs(total - (double)manifest->n_copies) < 1e-6;
 }
 
 /* Holes in the checkpoint stay holes in the stores, so a drive's room goes further. */
@@ -246,31 +267,62 @@ static bool list_targets(struct spread *spread, uint64_t trunk_bytes, double den
     return true;
 }
 
-static bool place(struct spread *spread, uint64_t trunk_bytes, struct error *err)
+static bool choose_placement(struct spread *spread, uint64_t trunk_bytes, double density,
+                             struct error *err)
 {
-    struct manifest *manifest = spread->manifest;
+    const struct manifest *manifest = spread->manifest;
     struct placement *placement = &spread->placement;
-    double density = spread->has_experts ? experts_density(spread->model) : 1;
-    if (!list_targets(spread, trunk_bytes, density, err))
-        return false;
-    if (recall_placement(spread))
-        return true;
     if (!survey_measure(&spread->survey, spread->crew.links, manifest->n_staying, spread->model,
                         err) ||
         !list_targets(spread, trunk_bytes, density, err) ||
         !placement_choose(placement, manifest->banks, manifest->n_banks, spread->model->top_k, err))
         return false;
-    manifest->n_shares = placement->n_targets;
     for (size_t i = 0; i < placement->n_targets; i++) {
         const struct target *target = &placement->targets[i];
-        manifest->shares[i] =
-            (struct drive_share){target_drive(spread, i)->id, target->share, target->group};
         log_info("%s %s: %s/s and room for %s, so it gets %.1f%%",
                  manifest->workers.names[target->worker], target_drive(spread, i)->path,
                  size_text((uint64_t)target->bytes_per_s).text, size_text(target->room_bytes).text,
                  100 * target->share);
     }
     return true;
+}
+
+static bool place(struct spread *spread, uint64_t trunk_bytes, struct error *err)
+{
+    struct manifest *manifest = spread->manifest;
+    struct placement *placement = &spread->placement;
+    if (spread->request->n_copies)
+        manifest->n_copies = spread->request->n_copies;
+    manifest->n_stored_copies = max_size(manifest->n_stored_copies, manifest->n_copies);
+    double density = spread->has_experts ? experts_density(spread->model) : 1;
+    if (!list_targets(spread, trunk_bytes, density, err) ||
+        !copies_check_room(placement, manifest->banks, manifest->n_banks, manifest->n_copies,
+                           err) ||
+        (!recall_placement(spread) && !choose_placement(spread, trunk_bytes, density, err)))
+        return false;
+    if (!copy_shares_stand(spread))
+        copies_choose(placement, manifest->banks, manifest->n_banks, manifest->n_copies);
+    manifest->n_shares = placement->n_targets;
+    for (size_t i = 0; i < placement->n_targets; i++) {
+        const struct target *target = &placement->targets[i];
+        manifest->shares[i] = (struct drive_share){target_drive(spread, i)->id, target->share,
+                                                   target->group, target->copy_share};
+    }
+    return true;
+}
+
+/* Nothing is wanted of a copy that is being given up, so it is emptied bank by bank. */
+static bool deal(struct spread *spread, struct error *err)
+{
+    const struct manifest *manifest = spread->manifest;
+    struct holders *holders = &spread->holders;
+    spread->wanted =
+        arena_alloc(&holders->arena, manifest->n_stored_copies * spread->placement.n_targets,
+                    holders->first_expert[manifest->n_banks] * sizeof(uint64_t));
+    if (!spread->wanted)
+        return error_no_memory(err, "the placement");
+    return copies_deal(&spread->placement, manifest->banks, manifest->n_banks, manifest->n_copies,
+                       holders->items[0].held, spread->wanted, err);
 }
 
 /* Returns in `bytes` what the trunk still needs here. */
@@ -301,7 +353,7 @@ static bool check_trunk_room(struct spread *spread, uint64_t *bytes, struct erro
 
 static bool check_slices_are_to_be_had(const struct spread *spread, struct error *err)
 {
-    uint64_t missing = spread->has_experts ? 0 : holders_missing_bytes(&spread->holders);
+    uint64_t missing = spread->has_experts ? 0 : holders_census(&spread->holders).missing_bytes;
     if (missing == 0)
         return true;
     const struct error *why = &spread->why_no_experts;
@@ -324,19 +376,22 @@ static bool keep_trunk(struct spread *spread, struct error *err)
             trunk_checksum(folder, &manifest->trunk_checksum, err) && manifest_save(manifest, err));
 }
 
+/* Takes the model from the workers that leave, and the copies that were given up from the rest. */
 static bool dismiss_leavers(struct spread *spread, struct error *err)
 {
     struct manifest *manifest = spread->manifest;
     size_t count = manifest->workers.count;
     manifest->workers.count = manifest->n_staying;
+    manifest->n_stored_copies = manifest->n_copies;
     manifest->complete = true;
     if (!manifest_save(manifest, err))
         return false;
-    for (size_t i = manifest->n_staying; i < count; i++) {
+    for (size_t i = 0; i < count; i++) {
         const Wire__Report *report = spread->survey.workers[i].report;
         if (report && report->n_drives > 0 &&
-            !worker_remove_model(spread->crew.links, i, manifest->spread_id, err))
-            log_warning("a former worker keeps slices that are no longer needed: %s", err->message);
+            !worker_remove_copies(spread->crew.links, i, manifest->spread_id,
+                                  i < manifest->n_staying ? manifest->n_copies : 0, err))
+            log_warning("a worker keeps files that are no longer needed: %s", err->message);
     }
     return true;
 }
@@ -344,15 +399,15 @@ static bool dismiss_leavers(struct spread *spread, struct error *err)
 static void print_shares(const struct spread *spread, uint64_t moved_bytes)
 {
     const struct manifest *manifest = spread->manifest;
-    uint64_t total = stored_bytes(manifest);
-    printf("%s is spread over %zu worker%s; %s of its %s of experts were sent\n", manifest->name,
-           manifest->n_staying, manifest->n_staying == 1 ? "" : "s", size_text(moved_bytes).text,
+    uint64_t total = manifest->n_copies * banks_stored_bytes(manifest->banks, manifest->n_banks);
+    printf("%s is spread over %zu worker%s", manifest->name, manifest->n_staying,
+           manifest->n_staying == 1 ? "" : "s");
+    if (manifest->n_copies > 1)
+        printf(" in %zu copies", manifest->n_copies);
+    printf("; %s of its %s of experts were sent\n", size_text(moved_bytes).text,
            size_text(total).text);
     for (size_t worker = 0; worker < manifest->n_staying; worker++) {
-        uint64_t bytes = 0;
-        for (size_t i = 0; i < spread->placement.n_targets; i++)
-            if (spread->holders.items[i].worker == worker)
-                bytes += holder_bytes(&spread->holders, i);
+        uint64_t bytes = holders_worker_bytes(&spread->holders, worker);
         printf("  %-24s %9s %5.1f%%\n", manifest->workers.names[worker], size_text(bytes).text,
                100 * (double)bytes / (double)total);
     }
@@ -371,11 +426,12 @@ static bool run(struct spread *spread, struct error *err)
     if ((spread->is_new && !manifest_save(manifest, err)) ||
         !holders_list(&spread->holders, spread->crew.links, &spread->survey, manifest,
                       manifest->n_staying, err) ||
-        !check_slices_are_to_be_had(spread, err) || !manifest_save(manifest, err))
+        !check_slices_are_to_be_had(spread, err) || !deal(spread, err) ||
+        !manifest_save(manifest, err))
         return false;
-    const struct transfer_request transfer = {&spread->holders, &spread->placement,
-                                              spread->has_experts ? spread->model : NULL,
-                                              spread->request->repair};
+    const struct transfer_request transfer = {
+        &spread->holders, manifest->n_stored_copies * spread->placement.n_targets, spread->wanted,
+        spread->has_experts ? spread->model : NULL, spread->request->repair};
     if (!keep_trunk(spread, err) || !transfer_run(&transfer, &moved_bytes, err))
         return error_set(err, err->kind, "%s. Nothing is lost: `shimmer spread %s` resumes",
                          err->message, manifest->name);

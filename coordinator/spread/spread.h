@@ -12,6 +12,7 @@ struct spread_request {
     struct source *(*open_source)(const char *origin, struct error *err);
     const struct roster *workers; /* empty to keep the present ones */
     bool repair;
+    size_t n_copies; /* 0 for as many as before, or one */
 };
 
 /* Prints each worker's share on stdout. */

@@ -1,5 +1,6 @@
 #include "coordinator/spread/survey.h"
 
+#include "coordinator/spread/manifest.h"
 #include "engine/base/hash.h"
 #include "engine/base/log.h"
 #include "proto/banks.h"
@@ -209,10 +210,11 @@ bool survey_measure(struct survey *survey, struct links *links, size_t n_workers
 
 uint64_t survey_held_bytes(const Wire__Drive *drive, uint64_t spread_id)
 {
+    uint64_t bytes = 0;
     for (size_t i = 0; i < drive->n_holdings; i++)
-        if (drive->holdings[i]->spread_id == spread_id)
-            return drive->holdings[i]->bytes;
-    return 0;
+        if (is_copy_of(drive->holdings[i]->spread_id, spread_id))
+            bytes += drive->holdings[i]->bytes;
+    return bytes;
 }
 
 /* Who else draws on a filesystem. */

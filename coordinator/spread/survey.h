@@ -37,6 +37,6 @@ bool survey_measure(struct survey *survey, struct links *links, size_t n_workers
 bool survey_targets(const struct survey *survey, size_t n_workers, uint64_t spread_id,
                     uint64_t reserved_device, uint64_t reserved_bytes, struct placement *placement,
                     struct error *err);
-/* What a drive has of the spread with this id. */
+/* What a drive has of all copies of the spread with this id. */
 uint64_t survey_held_bytes(const Wire__Drive *drive, uint64_t spread_id);
 void survey_free(struct survey *survey);

@@ -7,6 +7,7 @@
  * next is read. */
 #define WINDOW_BYTES (64 * MIB)
 #define WINDOW_MESSAGES 128
+#define MAX_TARGET_COPIES (MAX_TARGETS * MAX_COPIES)
 
 struct transfer {
     struct transfer_request request;
@@ -20,9 +21,9 @@ struct transfer {
     size_t bank_id;
     const struct bank *bank;
     /* Each is [n_targets][the bank's experts]. */
-    uint64_t *held, *wanted, *goal, *needed;
+    uint64_t *goal, *needed;
     uint64_t *unsent; /* [the bank's experts]: what any target needs */
-    bool rewriting[MAX_TARGETS];
+    bool rewriting[MAX_TARGET_COPIES];
     size_t n_in_flight, bytes_in_flight;
     struct buffer payload;
     struct arena arena;
@@ -109,10 +110,11 @@ static bool deliver_from_source(void *context, size_t expert, const struct recor
     return await_window(context, WINDOW_MESSAGES, err) && deliver(context, expert, records, err);
 }
 
-static bool fetch_from_workers(struct transfer *transfer, size_t expert, struct error *err)
+static bool fetch_from_workers(struct transfer *transfer, size_t expert, size_t n_holders,
+                               struct error *err)
 {
     struct holders *holders = transfer->holders;
-    for (size_t holder = 0; holder < holders->count; holder++) {
+    for (size_t holder = 0; holder < n_holders; holder++) {
         uint64_t slices =
             transfer->unsent[expert] & holder_bank(holders, holder, transfer->bank_id)[expert];
         /* A target that needs what it holds has it damaged. */
@@ -137,15 +139,20 @@ static bool fetch_from_workers(struct transfer *transfer, size_t expert, struct 
 
 static bool fill_needs(struct transfer *transfer, struct error *err)
 {
-    /* A download is slower than the workers' network, and a model is downloaded once. */
+    /* A download is slower than the workers' network, and a model is downloaded once. A repair
+     * prefers the other copies, which it has just checked, but has not checked the leavers. */
     const struct model *model = transfer->request.model;
-    bool use_workers = !model || !(model->source->is_folder || transfer->request.repair);
+    size_t n_givers = transfer->holders->count;
+    if (model && transfer->request.repair)
+        n_givers = transfer->n_targets;
+    else if (model && model->source->is_folder)
+        n_givers = 0;
     uint64_t any_left = 0;
     for (size_t expert = 0; expert < transfer->bank->n_experts; expert++) {
         transfer->unsent[expert] = 0;
         for (size_t target = 0; target < transfer->n_targets; target++)
             transfer->unsent[expert] |= row(transfer, transfer->needed, target)[expert];
-        if (use_workers && !fetch_from_workers(transfer, expert, err))
+        if (!fetch_from_workers(transfer, expert, n_givers, err))
             return false;
         any_left |= transfer->unsent[expert];
     }
@@ -157,16 +164,6 @@ static bool fill_needs(struct transfer *transfer, struct error *err)
     return (!any_left || expert_reader_run(&transfer->reader, transfer->bank_id, transfer->unsent,
                                            deliver_from_source, transfer, err)) &&
            await_window(transfer, 0, err);
-}
-
-/* The target that a worker's next reply is about: they come in the order asked. */
-static size_t next_target(const struct transfer *transfer, size_t worker, bool *awaited)
-{
-    size_t target = 0;
-    while (!awaited[target] || transfer->holders->items[target].worker != worker)
-        target++;
-    awaited[target] = false;
-    return target;
 }
 
 static bool take_needs(struct transfer *transfer, size_t target, const struct message *message)
@@ -188,7 +185,7 @@ static bool take_needs(struct transfer *transfer, size_t target, const struct me
 
 static bool begin_rewrites(struct transfer *transfer, struct error *err)
 {
-    bool awaited[MAX_TARGETS] = {false};
+    bool awaited[MAX_TARGET_COPIES] = {false};
     memset(transfer->needed, 0, transfer->n_targets * row_bytes(transfer));
     for (size_t target = 0; target < transfer->n_targets; target++) {
         Wire__BankRef ref = holder_ref(transfer->holders, target, transfer->bank_id);
@@ -205,7 +202,7 @@ static bool begin_rewrites(struct transfer *transfer, struct error *err)
             links_await(transfer->links, WIRE__REPLY__BODY_DONE, &worker, err);
         if (!message)
             return false;
-        bool ok = take_needs(transfer, next_target(transfer, worker, awaited), message);
+        bool ok = take_needs(transfer, holders_next(transfer->holders, worker, awaited), message);
         message_free(message);
         if (!ok)
             return links_refuse_reply(transfer->links, worker, err);
@@ -235,67 +232,59 @@ static bool reach_goal(struct transfer *transfer, struct error *err)
     return await_window(transfer, 0, err);
 }
 
-static bool mark_damaged(struct transfer *transfer, struct error *err)
+static void mark_damaged(void *context, size_t target, const Wire__Verified *verified)
 {
-    bool awaited[MAX_TARGETS] = {false};
-    for (size_t target = 0; target < transfer->n_targets; target++) {
-        Wire__BankRef ref = holder_ref(transfer->holders, target, transfer->bank_id);
-        Wire__Request request = REQUEST_WITH(VERIFY, verify, &ref);
-        awaited[target] = true;
-        if (!links_ask(transfer->links, transfer->holders->items[target].worker, &request, NULL, 0,
-                       err))
-            return false;
-    }
-    while (links_are_awaited(transfer->links)) {
-        size_t worker;
-        struct message *message =
-            links_await(transfer->links, WIRE__REPLY__BODY_VERIFIED, &worker, err);
-        if (!message)
-            return false;
-        transfer->rewriting[next_target(transfer, worker, awaited)] =
-            reply_of(message)->verified->damaged > 0;
-        message_free(message);
-    }
-    return true;
+    struct transfer *transfer = context;
+    transfer->rewriting[target] = verified->damaged > 0;
 }
 
-/* Sets `wanted`, and `goal` to that together with what is held. */
-static bool deal_bank(struct transfer *transfer, size_t bank_id, struct error *err)
+static const uint64_t *wanted_of(const struct transfer *transfer, size_t target, size_t bank_id)
 {
-    const struct bank *banks = transfer->holders->manifest->banks;
+    const size_t *first_expert = transfer->holders->first_expert;
+    return transfer->request.wanted + target * first_expert[transfer->holders->manifest->n_banks] +
+           first_expert[bank_id];
+}
+
+/* Sets the goal to what is wanted, together with what is held if that is to be kept. */
+static void set_goal(struct transfer *transfer, bool keep)
+{
+    for (size_t target = 0; target < transfer->n_targets; target++) {
+        const uint64_t *held = holder_bank(transfer->holders, target, transfer->bank_id);
+        const uint64_t *wanted = wanted_of(transfer, target, transfer->bank_id);
+        for (size_t expert = 0; expert < transfer->bank->n_experts; expert++)
+            row(transfer, transfer->goal, target)[expert] =
+                wanted[expert] | (keep ? held[expert] : 0);
+    }
+}
+
+static bool move_bank(struct transfer *transfer, size_t bank_id, struct error *err)
+{
     transfer->bank_id = bank_id;
-    transfer->bank = &banks[bank_id];
-    for (size_t target = 0; target < transfer->n_targets; target++)
-        memcpy(row(transfer, transfer->held, target),
-               holder_bank(transfer->holders, target, bank_id), row_bytes(transfer));
-    if (!placement_deal(transfer->request.placement, banks, bank_id, transfer->held,
-                        transfer->wanted, err))
+    transfer->bank = &transfer->holders->manifest->banks[bank_id];
+    if (transfer->request.repair && !holders_verify(transfer->holders, transfer->n_targets, bank_id,
+                                                    mark_damaged, transfer, err))
         return false;
-    for (size_t i = 0; i < transfer->n_targets * transfer->bank->n_experts; i++)
-        transfer->goal[i] = transfer->held[i] | transfer->wanted[i];
-    return true;
+    set_goal(transfer, true);
+    if (!reach_goal(transfer, err))
+        return false;
+    set_goal(transfer, false);
+    return reach_goal(transfer, err);
 }
 
 static bool move_banks(struct transfer *transfer, struct error *err)
 {
-    size_t n_banks = transfer->holders->manifest->n_banks;
+    const struct manifest *manifest = transfer->holders->manifest;
     uint64_t total_bytes = 0;
-    for (size_t id = 0; id < n_banks; id++) {
-        if (!deal_bank(transfer, id, err))
-            return false;
-        for (size_t i = 0; i < transfer->n_targets * transfer->bank->n_experts; i++)
-            total_bytes +=
-                slice_records_bytes(transfer->bank, transfer->wanted[i] & ~transfer->held[i]);
-    }
+    for (size_t id = 0; id < manifest->n_banks; id++)
+        for (size_t target = 0; target < transfer->n_targets; target++)
+            for (size_t expert = 0; expert < manifest->banks[id].n_experts; expert++)
+                total_bytes += slice_records_bytes(
+                    &manifest->banks[id], wanted_of(transfer, target, id)[expert] &
+                                              ~holder_bank(transfer->holders, target, id)[expert]);
     progress_start(&transfer->progress, "experts", total_bytes, 0);
     bool ok = true;
-    for (size_t id = 0; ok && id < n_banks; id++) {
-        ok = deal_bank(transfer, id, err) &&
-             (!transfer->request.repair || mark_damaged(transfer, err)) &&
-             reach_goal(transfer, err);
-        memcpy(transfer->goal, transfer->wanted, transfer->n_targets * row_bytes(transfer));
-        ok = ok && reach_goal(transfer, err);
-    }
+    for (size_t id = 0; ok && id < manifest->n_banks; id++)
+        ok = move_bank(transfer, id, err);
     if (transfer->progress.total_bytes > 0)
         progress_finish(&transfer->progress);
     return ok;
@@ -306,11 +295,13 @@ static bool sweep(struct transfer *transfer, struct error *err)
 {
     const struct manifest *manifest = transfer->holders->manifest;
     Wire__ModelRef model = WIRE__MODEL_REF__INIT;
-    model.spread_id = manifest->spread_id;
     Wire__Request request = REQUEST_WITH(SWEEP, sweep, &model);
-    for (size_t worker = 0; worker < manifest->n_staying; worker++)
-        if (!links_ask(transfer->links, worker, &request, NULL, 0, err))
-            return false;
+    for (size_t copy = 0; copy < manifest->n_copies; copy++) {
+        model.spread_id = copy_id(manifest->spread_id, copy);
+        for (size_t worker = 0; worker < manifest->n_staying; worker++)
+            if (!links_ask(transfer->links, worker, &request, NULL, 0, err))
+                return false;
+    }
     return links_await_all(transfer->links, WIRE__REPLY__BODY_DONE, err);
 }
 
@@ -321,14 +312,13 @@ bool transfer_run(const struct transfer_request *request, uint64_t *moved_bytes,
         .request = *request,
         .holders = request->holders,
         .links = request->holders->links,
-        .n_targets = request->placement->n_targets,
+        .n_targets = request->n_targets,
         .reader = {request->model},
     };
     size_t n_experts = 0;
     for (size_t id = 0; id < manifest->n_banks; id++)
         n_experts = max_size(n_experts, manifest->banks[id].n_experts);
-    uint64_t **tables[] = {&transfer.held, &transfer.wanted, &transfer.goal, &transfer.needed,
-                           &transfer.unsent};
+    uint64_t **tables[] = {&transfer.goal, &transfer.needed, &transfer.unsent};
     for (size_t i = 0; i < COUNT_OF(tables); i++)
         *tables[i] = arena_alloc(&transfer.arena, transfer.n_targets, n_experts * sizeof(uint64_t));
     bool ok = transfer.arena.failed ? error_no_memory(err, "the placement")

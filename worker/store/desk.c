@@ -10,14 +10,20 @@ static void close_bank(struct open_bank *bank)
 
 void desk_clear(struct desk *desk)
 {
-    for (size_t drive = 0; drive < MAX_DRIVES; drive++) {
-        close_bank(&desk->whole[drive]);
-        close_bank(&desk->partial[drive]);
+    for (size_t i = 0; i < COUNT_OF(desk->whole); i++) {
+        close_bank(&desk->whole[i]);
+        close_bank(&desk->partial[i]);
     }
     buffer_free(&desk->records);
 }
 
-/* Empties the drive's slot and reads the model's description into it. */
+static struct open_bank *slot_of(struct desk *desk, const Wire__BankRef *ref, bool partial)
+{
+    return (partial ? desk->partial : desk->whole) + (size_t)ref->drive % MAX_DRIVES * DESK_MODELS +
+           ref->spread_id % DESK_MODELS;
+}
+
+/* Empties the bank's slot and reads the model's description into it. */
 static struct open_bank *take_slot(struct desk *desk, const Wire__BankRef *ref, bool partial,
                                    struct error *err)
 {
@@ -26,7 +32,7 @@ static struct open_bank *take_slot(struct desk *desk, const Wire__BankRef *ref, 
                   ref->drive + 1);
         return NULL;
     }
-    struct open_bank *slot = (partial ? desk->partial : desk->whole) + ref->drive;
+    struct open_bank *slot = slot_of(desk, ref, partial);
     close_bank(slot);
     if (!store_load_model(desk->store, ref->drive, ref->spread_id, &slot->arena, &slot->model, err))
         return NULL;
@@ -40,7 +46,7 @@ static struct open_bank *take_slot(struct desk *desk, const Wire__BankRef *ref, 
 static struct open_bank *open_bank(struct desk *desk, const Wire__BankRef *ref, bool partial,
                                    struct error *err)
 {
-    struct open_bank *slot = (partial ? desk->partial : desk->whole) + ref->drive % MAX_DRIVES;
+    struct open_bank *slot = slot_of(desk, ref, partial);
     if (ref->drive < MAX_DRIVES && slot->is_open && slot->file.spread_id == ref->spread_id &&
         slot->file.bank_id == ref->bank)
         return slot;
@@ -214,7 +220,7 @@ bool desk_commit(struct desk *desk, const Wire__BankRef *ref, struct error *err)
         return false;
     bool ok = bank_file_commit(&slot->file, &slot->model, err);
     close_bank(slot);
-    close_bank(&desk->whole[ref->drive]);
+    close_bank(slot_of(desk, ref, false));
     return ok;
 }
 

@@ -8,6 +8,9 @@
 
 #include <stdatomic.h>
 
+/* The copies of a model have consecutive ids and are written together, so each gets a slot. */
+#define DESK_MODELS 4
+
 /* A file stays open from one request to the next. */
 struct open_bank {
     bool is_open;
@@ -19,7 +22,7 @@ struct open_bank {
 struct desk {
     const struct store *store;
     atomic_uint_fast64_t *progress; /* raised as long work advances */
-    struct open_bank whole[MAX_DRIVES], partial[MAX_DRIVES];
+    struct open_bank whole[MAX_DRIVES * DESK_MODELS], partial[MAX_DRIVES * DESK_MODELS];
     struct buffer records;
 };
 
