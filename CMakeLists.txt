@@ -33,7 +33,7 @@ include_directories(${PROJECT_SOURCE_DIR})
 
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
-foreach(package json-c libxxhash libpcre2-8 libutf8proc libzmq libprotobuf-c liburing)
+foreach(package json-c libxxhash libpcre2-8 libutf8proc libzmq libsodium libprotobuf-c liburing)
   pkg_check_modules(${package} REQUIRED IMPORTED_TARGET ${package})
 endforeach()
 
@@ -80,7 +80,7 @@ endfunction()
 
 folder_library(engine PkgConfig::json-c PkgConfig::libxxhash PkgConfig::libpcre2-8
   PkgConfig::libutf8proc Threads::Threads m)
-folder_library(proto engine PkgConfig::libzmq PkgConfig::libprotobuf-c)
+folder_library(proto engine PkgConfig::libzmq PkgConfig::libsodium PkgConfig::libprotobuf-c)
 folder_library(worker proto PkgConfig::liburing)
 
 find_program(PROTOC protoc-c REQUIRED)

@@ -36,7 +36,7 @@ bool address_resolve(const char *address, bool to_listen, struct endpoint *endpo
     if (to_listen && strcmp(host, "*") == 0)
         host = "0.0.0.0";
     struct addrinfo *found;
-    int code = getaddrinfo(host, NULL, &(struct addrinfo){.ai_socktype = SOCK_STREAM}, &found);
+    int code = getaddrinfo(host, port, &(struct addrinfo){.ai_socktype = SOCK_STREAM}, &found);
     if (code != 0)
         return error_set(err, ERROR_NETWORK, "cannot find the host of %s: %s", address,
                          gai_strerror(code));
@@ -49,6 +49,7 @@ bool address_resolve(const char *address, bool to_listen, struct endpoint *endpo
                 NI_NUMERICHOST);
     endpoint->is_ipv6 = chosen->ai_family == AF_INET6;
     endpoint->is_loopback = strncmp(number, "127.", 4) == 0 || strcmp(number, "::1") == 0;
+    memcpy(&endpoint->raw, chosen->ai_addr, chosen->ai_addrlen);
     freeaddrinfo(found);
     int port_number = (int)strtol(port, NULL, 10);
     snprintf(endpoint->text, sizeof endpoint->text,

@@ -3,11 +3,18 @@
 
 #include "engine/base/error.h"
 
+#include <netinet/in.h>
+
 #define DEFAULT_PORT "7575"
 
 struct endpoint {
     char text[96]; /* "tcp://192.0.2.1:7575" */
     bool is_ipv6, is_loopback;
+    union {
+        struct sockaddr any;
+        struct sockaddr_in v4;
+        struct sockaddr_in6 v6;
+    } raw;
 };
 
 /* Takes "host:port", "[v6]:port" or a host alone. To listen, the host may be "*" and the port 0.

@@ -1,10 +1,15 @@
 #include "proto/socket.h"
 
 #include "engine/base/common.h"
+#include "engine/base/hash.h"
 
+#include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+
+/* What CURVE adds to a frame: a command's name, a nonce, a tag and flags. */
+#define CURVE_FRAME_BYTES (8 + 8 + 16 + 1)
 
 void *context_new(struct error *err)
 {
@@ -20,7 +25,20 @@ void context_free(void *context)
         ;
 }
 
-static void *socket_new(void *context, int type, const struct endpoint *endpoint, struct error *err)
+static bool use_key(void *socket, int type, const struct cluster_key *key)
+{
+    const struct key_pair *own = type == ZMQ_ROUTER ? &key->worker : &key->coordinator;
+    if (zmq_setsockopt(socket, ZMQ_CURVE_SECRETKEY, own->secret_key, KEY_BYTES) != 0)
+        return false;
+    if (type == ZMQ_ROUTER)
+        return zmq_setsockopt(socket, ZMQ_CURVE_SERVER, &(int){1}, sizeof(int)) == 0 &&
+               zmq_setsockopt(socket, ZMQ_ZAP_DOMAIN, "shimmer", strlen("shimmer")) == 0;
+    return zmq_setsockopt(socket, ZMQ_CURVE_PUBLICKEY, own->public_key, KEY_BYTES) == 0 &&
+           zmq_setsockopt(socket, ZMQ_CURVE_SERVERKEY, key->worker.public_key, KEY_BYTES) == 0;
+}
+
+void *socket_new(void *context, int type, const struct endpoint *endpoint,
+                 const struct cluster_key *key, struct error *err)
 {
     const struct {
         int option, value;
@@ -33,40 +51,39 @@ static void *socket_new(void *context, int type, const struct endpoint *endpoint
         {ZMQ_RCVHWM, 64},
         {ZMQ_TCP_KEEPALIVE, 1},
     };
-    const int64_t max_frame = MAX_PAYLOAD_BYTES;
+    if (key && !zmq_has("curve")) {
+        error_set(err, ERROR_UNSUPPORTED, "this libzmq cannot encrypt; install one with CURVE");
+        return NULL;
+    }
+    const int64_t max_frame = MAX_PAYLOAD_BYTES + (key ? CURVE_FRAME_BYTES : 0);
     void *socket = zmq_socket(context, type);
     bool ok = socket && zmq_setsockopt(socket, ZMQ_MAXMSGSIZE, &max_frame, sizeof max_frame) == 0;
     for (size_t i = 0; ok && i < COUNT_OF(settings); i++)
         ok = zmq_setsockopt(socket, settings[i].option, &settings[i].value, sizeof(int)) == 0;
-    if (ok)
+    if (ok && (!key || use_key(socket, type, key)))
         return socket;
     error_set(err, ERROR_NETWORK, "cannot make a socket: %s", zmq_strerror(errno));
     socket_close(socket);
     return NULL;
 }
 
-void *socket_listen(void *context, const struct endpoint *endpoint, char *bound, size_t bound_size,
-                    struct error *err)
+bool socket_listen(void *socket, const struct endpoint *endpoint, char *bound, size_t bound_size,
+                   struct error *err)
 {
-    void *socket = socket_new(context, ZMQ_ROUTER, endpoint, err);
-    if (!socket)
-        return NULL;
     char last[128];
     size_t size = sizeof last, scheme = strlen("tcp://");
     if (zmq_bind(socket, endpoint->text) != 0 ||
-        zmq_getsockopt(socket, ZMQ_LAST_ENDPOINT, last, &size) != 0) {
-        error_set(err, ERROR_NETWORK, "cannot listen on %s: %s; choose another --listen",
-                  endpoint->text + scheme, zmq_strerror(errno));
-        socket_close(socket);
-        return NULL;
-    }
+        zmq_getsockopt(socket, ZMQ_LAST_ENDPOINT, last, &size) != 0)
+        return error_set(err, ERROR_NETWORK, "cannot listen on %s: %s; choose another --listen",
+                         endpoint->text + scheme, zmq_strerror(errno));
     snprintf(bound, bound_size, "%s", last + scheme);
-    return socket;
+    return true;
 }
 
-void *socket_connect(void *context, const struct endpoint *endpoint, struct error *err)
+void *socket_connect(void *context, const struct endpoint *endpoint, const struct cluster_key *key,
+                     struct error *err)
 {
-    void *socket = socket_new(context, ZMQ_DEALER, endpoint, err);
+    void *socket = socket_new(context, ZMQ_DEALER, endpoint, key, err);
     if (socket && zmq_connect(socket, endpoint->text) != 0) {
         error_set(err, ERROR_NETWORK, "cannot connect to %s: %s", endpoint->text,
                   zmq_strerror(errno));
@@ -80,6 +97,37 @@ void socket_close(void *socket)
 {
     if (socket)
         zmq_close(socket);
+}
+
+void *socket_watch(void *context, void *socket, int events, struct error *err)
+{
+    char name[64];
+    snprintf(name, sizeof name, "inproc://events-%" PRIx64, random_id());
+    void *monitor = zmq_socket(context, ZMQ_PAIR);
+    if (monitor && zmq_socket_monitor(socket, name, events) == 0 && zmq_connect(monitor, name) == 0)
+        return monitor;
+    error_set(err, ERROR_NETWORK, "cannot watch a socket: %s", zmq_strerror(errno));
+    socket_close(monitor);
+    return NULL;
+}
+
+bool socket_next_event(void *monitor, struct socket_event *event)
+{
+    uint8_t bytes[sizeof event->kind + sizeof event->value];
+    if (zmq_recv(monitor, bytes, sizeof bytes, ZMQ_DONTWAIT) != sizeof bytes)
+        return false;
+    memcpy(&event->kind, bytes, sizeof event->kind);
+    memcpy(&event->value, bytes + sizeof event->kind, sizeof event->value);
+    /* The second frame is the socket's own endpoint. */
+    return zmq_recv(monitor, bytes, sizeof bytes, ZMQ_DONTWAIT) >= 0;
+}
+
+void socket_close_watched(void *socket)
+{
+    /* Closing goes on in the background, where an event with no reader would block. */
+    if (socket)
+        zmq_socket_monitor(socket, NULL, 0);
+    socket_close(socket);
 }
 
 static bool send_frame(void *socket, zmq_msg_t *frame, int flags)

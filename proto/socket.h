@@ -3,6 +3,7 @@
 #pragma once
 
 #include "proto/address.h"
+#include "proto/key.h"
 #include "wire.pb-c.h"
 
 #include <zmq.h>
@@ -34,11 +35,28 @@ void *context_new(struct error *err);
 /* Accepts NULL. Its sockets must be closed. */
 void context_free(void *context);
 
+/* A worker's ZMQ_ROUTER or a coordinator's ZMQ_DEALER, which is encrypted unless `key` is NULL. A
+ * DEALER then talks only to the key's workers; whom a ROUTER admits is for worker/gate.h to say. */
+void *socket_new(void *context, int type, const struct endpoint *endpoint,
+                 const struct cluster_key *key, struct error *err);
 /* `bound` receives HOST:PORT, with the port that was chosen if 0 was asked for. */
-void *socket_listen(void *context, const struct endpoint *endpoint, char *bound, size_t bound_size,
-                    struct error *err);
-void *socket_connect(void *context, const struct endpoint *endpoint, struct error *err);
+bool socket_listen(void *socket, const struct endpoint *endpoint, char *bound, size_t bound_size,
+                   struct error *err);
+/* A new DEALER. */
+void *socket_connect(void *context, const struct endpoint *endpoint, const struct cluster_key *key,
+                     struct error *err);
 void socket_close(void *socket);
+
+struct socket_event {
+    uint16_t kind; /* a ZMQ_EVENT_ */
+    uint32_t value;
+};
+
+/* Returns a monitor: a socket on which these events arrive. They must be read, or the whole context
+ * stalls. Close it after the socket that it watches, and that one with socket_close_watched. */
+void *socket_watch(void *context, void *socket, int events, struct error *err);
+bool socket_next_event(void *monitor, struct socket_event *event);
+void socket_close_watched(void *socket);
 
 /* Queues a message; `peer` is NULL on a DEALER. False if the other side is not connected, or has
  * stopped reading. */

@@ -2,6 +2,7 @@
 #include "engine/base/memory.h"
 #include "engine/base/options.h"
 #include "engine/base/units.h"
+#include "worker/gate.h"
 #include "worker/server.h"
 
 #include <signal.h>
@@ -16,16 +17,19 @@
 #define STOP_GRACE_S 5
 
 struct worker_options {
-    const char *listen, *model, *isa;
+    const char *listen, *model, *isa, *key_file;
     struct text_list stores;
     int64_t room_bytes, cache_bytes, threads, parent;
-    bool stdin_channel;
+    bool stdin_channel, insecure;
 };
 
 #define FIELD(name) offsetof(struct worker_options, name)
 static const struct option_spec specs[] = {
     {"listen", 0, OPTION_TEXT, FIELD(listen), "HOST:PORT",
      "where to listen (default 127.0.0.1:" DEFAULT_PORT "; port 0 picks one)"},
+    KEY_FILE_OPTION(FIELD(key_file)),
+    {"insecure", 0, OPTION_FLAG, FIELD(insecure),
+     .help = "listen beyond loopback even without a key"},
     {"store", 0, OPTION_LIST, FIELD(stores), "DIR",
      "keep slices here; repeat for more drives (default $SHIMMER_HOME/store)"},
     {"room", 0, OPTION_SIZE, FIELD(room_bytes), "SIZE",
@@ -53,7 +57,9 @@ struct worker {
     struct store store;
     struct catalog catalog;
     struct clerk *clerk;
-    void *context, *socket;
+    struct cluster_key key;
+    bool has_key;
+    struct gate *gate;
 };
 
 static size_t choose_cache_bytes(const struct worker_options *options)
@@ -132,12 +138,34 @@ static bool open_models(struct worker *worker, const struct worker_options *opti
     return true;
 }
 
+static bool find_key(struct worker *worker, const struct worker_options *options,
+                     const struct endpoint *endpoint, struct error *err)
+{
+    struct path room;
+    const char *path = key_locate(options->key_file, &room);
+    if (path) {
+        worker->has_key = key_load(path, &worker->key, err);
+        if (worker->has_key)
+            log_info("admitting only coordinators with the key %s, from %s",
+                     worker->key.fingerprint, path);
+        return worker->has_key;
+    }
+    return endpoint->is_loopback || options->insecure ||
+           error_set(err, ERROR_USAGE,
+                     "without a key, anyone who can reach %s could read and delete this worker's "
+                     "models. On the coordinator, run `shimmer key new` and `scp -p "
+                     "~/.local/share/shimmer/cluster.key THIS-MACHINE:`, then add `--key-file "
+                     "~/cluster.key` here. On a network that you trust, --insecure does without",
+                     options->listen);
+}
+
 static bool start(struct worker *worker, const struct worker_options *options, struct error *err)
 {
     struct endpoint endpoint;
     if (options->model && (options->stores.count > 0 || options->room_bytes >= 0))
         return error_set(err, ERROR_USAGE, "--model serves in place, with no --store or --room");
     if (!address_resolve(options->listen, true, &endpoint, err) ||
+        !find_key(worker, options, &endpoint, err) ||
         !catch_stop_signals(worker, options->parent, err))
         return false;
     worker->compute = compute_new(options->isa, (size_t)options->threads, err);
@@ -159,12 +187,12 @@ static bool start(struct worker *worker, const struct worker_options *options, s
     worker->clerk = clerk_new(&facts, err);
 
     char bound[128];
-    worker->context = worker->clerk ? context_new(err) : NULL;
-    if (worker->context)
-        worker->socket = socket_listen(worker->context, &endpoint, bound, sizeof bound, err);
-    if (!worker->socket)
+    if (worker->clerk)
+        worker->gate =
+            gate_open(&endpoint, worker->has_key ? &worker->key : NULL, bound, sizeof bound, err);
+    if (!worker->gate)
         return false;
-    if (!endpoint.is_loopback)
+    if (!endpoint.is_loopback && !worker->has_key)
         log_warning("anyone who can reach %s can use this worker; keep it on a network you trust",
                     bound);
     printf("listening on %s\n", bound);
@@ -176,8 +204,7 @@ static void stop(struct worker *worker)
 {
     alarm(STOP_GRACE_S);
     clerk_free(worker->clerk);
-    socket_close(worker->socket);
-    context_free(worker->context);
+    gate_close(worker->gate);
     if (worker->catalog.prefetch)
         catalog_clear(&worker->catalog);
     loader_free(worker->prefetch.loader);
@@ -197,8 +224,8 @@ int main(int argc, char **argv)
         return parsed == OPTIONS_DONE ? 0 : exit_code_of(&err);
     struct worker worker = {0};
     bool ok = start(&worker, &options, &err) &&
-              server_run(worker.socket, options.stdin_channel ? STDIN_FILENO : -1, worker.stop_fd,
-                         &worker.catalog, worker.clerk, worker.compute, &err);
+              server_run(gate_socket(worker.gate), options.stdin_channel ? STDIN_FILENO : -1,
+                         worker.stop_fd, &worker.catalog, worker.clerk, worker.compute, &err);
     stop(&worker);
     return ok ? 0 : exit_code_of(&err);
 }

@@ -11,4 +11,4 @@ struct command {
 
 extern const struct command run_command, chat_command, serve_command, perplexity_command,
     bench_command, plan_command, spread_command, status_command, verify_command, rm_command,
-    pull_command, tokenize_command, template_command;
+    pull_command, tokenize_command, template_command, key_command;

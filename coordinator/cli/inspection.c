@@ -1,16 +1,21 @@
 #include "coordinator/cli/inspection.h"
 
+#include "coordinator/cluster/keyring.h"
+
 #include <stdlib.h>
 
 const struct option_spec inspection_specs[] = {
     {"workers", 0, OPTION_TEXT, offsetof(struct inspection, workers), "HOST:PORT,...",
      "ask these workers (default: the model's own)"},
+    KEY_FILE_OPTION(offsetof(struct inspection, key_file)),
     {0},
 };
 
 bool inspection_open(struct inspection *inspection, const char *name, bool all_required,
                      struct error *err)
 {
+    if (!keyring_choose(inspection->key_file, err))
+        return false;
     if (name) {
         inspection->manifest = manifest_load_named(name, err);
         if (!inspection->manifest)

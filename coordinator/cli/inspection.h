@@ -7,6 +7,7 @@
 
 struct inspection {
     const char *workers; /* --workers, which replaces those in the record */
+    const char *key_file;
     struct manifest *manifest;
     struct roster roster;
     struct crew crew;

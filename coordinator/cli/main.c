@@ -6,9 +6,9 @@
 #include <string.h>
 
 static const struct command *const commands[] = {
-    &run_command,  &chat_command,     &serve_command,    &perplexity_command, &bench_command,
-    &plan_command, &spread_command,   &status_command,   &verify_command,     &rm_command,
-    &pull_command, &tokenize_command, &template_command,
+    &run_command,  &chat_command,   &serve_command,    &perplexity_command, &bench_command,
+    &plan_command, &spread_command, &status_command,   &verify_command,     &rm_command,
+    &key_command,  &pull_command,   &tokenize_command, &template_command,
 };
 
 static const struct usage usage = {

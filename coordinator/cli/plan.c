@@ -1,6 +1,7 @@
 /* `shimmer plan`: what a model needs of each machine, and how fast it will run. */
 #include "coordinator/plan/plan.h"
 #include "coordinator/cli/commands.h"
+#include "coordinator/cluster/keyring.h"
 #include "coordinator/plan/subject.h"
 #include "coordinator/scheduler/runner.h"
 #include "engine/base/memory.h"
@@ -8,7 +9,7 @@
 #include <string.h>
 
 struct plan_options {
-    const char *workers, *prefetch, *trunk;
+    const char *workers, *prefetch, *trunk, *key_file;
     struct site_description site;
     int64_t local_workers, context, chunk, threads, copies;
     bool json;
@@ -18,6 +19,7 @@ struct plan_options {
 static const struct option_spec specs[] = {
     {"workers", 0, OPTION_TEXT, FIELD(workers), "HOST:PORT,...",
      "measure these running workers, and this machine"},
+    KEY_FILE_OPTION(FIELD(key_file)),
     {"local-workers", 0, OPTION_INT, FIELD(local_workers), "N",
      "or start and measure N workers here", 1, MAX_WORKERS},
     {"machines", 0, OPTION_INT, FIELD(site.machines), "N", "or describe N workers (default 4)", 1,
@@ -81,6 +83,7 @@ static bool check_options(struct planning *planning, struct error *err)
         return error_set(err, ERROR_USAGE, "--prefetch takes auto or off, not '%.20s'",
                          options->prefetch);
     if (!trunk_precision_parse(options->trunk, &planning->precision, err) ||
+        !keyring_choose(options->key_file, err) ||
         !roster_from_options(&planning->roster, options->workers, options->local_workers, err))
         return false;
     return planning->roster.count == 0 || !describes_workers(&options->site) ||

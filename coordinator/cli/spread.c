@@ -1,6 +1,7 @@
 #include "coordinator/spread/spread.h"
 #include "coordinator/cli/commands.h"
 #include "coordinator/cli/locate.h"
+#include "coordinator/cluster/keyring.h"
 #include "coordinator/hub/hub.h"
 #include "engine/formats/gguf/names.h"
 #include "engine/formats/model_path.h"
@@ -10,7 +11,7 @@
 #include <strings.h>
 
 struct spread_options {
-    const char *name, *workers;
+    const char *name, *workers, *key_file;
     int64_t local_workers, copies;
     bool repair;
 };
@@ -21,6 +22,7 @@ static const struct option_spec specs[] = {
      "what to call it (default: the model's own name)"},
     {"workers", 0, OPTION_TEXT, FIELD(workers), "HOST:PORT,...",
      "the workers to hold it (default: the same as before)"},
+    KEY_FILE_OPTION(FIELD(key_file)),
     {"local-workers", 0, OPTION_INT, FIELD(local_workers), "N",
      "N workers on this machine instead, started whenever it runs", 1, MAX_WORKERS},
     {"copies", 0, OPTION_INT, FIELD(copies), "N",
@@ -73,7 +75,8 @@ static bool spread_main(int argc, char **argv, struct error *err)
 
     struct roster workers = {0};
     struct path name, folder;
-    if (!roster_from_options(&workers, options.workers, options.local_workers, err) ||
+    if (!keyring_choose(options.key_file, err) ||
+        !roster_from_options(&workers, options.workers, options.local_workers, err) ||
         !own_name(model, &name, err))
         return false;
     struct spread_request request = {options.name ? options.name : name.text,

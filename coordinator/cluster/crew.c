@@ -1,5 +1,6 @@
 #include "coordinator/cluster/crew.h"
 
+#include "coordinator/cluster/keyring.h"
 #include "engine/base/file.h"
 #include "engine/base/log.h"
 #include "engine/base/pool.h"
@@ -11,6 +12,8 @@
 #include <spawn.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -31,16 +34,34 @@ static void find_program(struct path *program)
         path_format(program, &ignored, PROGRAM);
 }
 
+/* A key closes a local worker's port to this machine's other users. It is handed over in a file
+ * that has no name and is on no drive. Returns its descriptor, or -1. */
+static int open_local_key(struct error *err)
+{
+    const struct cluster_key *key = keyring_local(err);
+    if (!key)
+        return -1;
+    int fd = memfd_create("key", MFD_CLOEXEC);
+    if (fd < 0 || fchmod(fd, 0600) != 0)
+        error_errno(err, errno, "cannot make the local workers' key");
+    else if (key_write(key, fd, "the local workers' key", err))
+        return fd;
+    if (fd >= 0)
+        close(fd);
+    return -1;
+}
+
 /* Returns the read end of the worker's stdout, or -1. */
 static int spawn(const struct crew_settings *settings, unsigned number, size_t n_threads,
-                 int pair_end, pid_t *pid, struct error *err)
+                 int pair_end, int key_fd, pid_t *pid, struct error *err)
 {
     struct path program, home, store;
     if (!settings->model && !(path_home(&home, err) &&
                               path_format(&store, err, "%s/stores/local-%u", home.text, number)))
         return -1;
     find_program(&program);
-    char parent[32], threads[32], cache[32];
+    char parent[32], threads[32], cache[32], key_file[32];
+    snprintf(key_file, sizeof key_file, "/proc/self/fd/%d", key_fd);
     snprintf(parent, sizeof parent, "%d", (int)getpid());
     snprintf(threads, sizeof threads, "%zu", n_threads);
     snprintf(cache, sizeof cache, "%zu", (size_t)settings->cache_bytes);
@@ -53,6 +74,8 @@ static int spawn(const struct crew_settings *settings, unsigned number, size_t n
         "--parent",
         parent,
         "--stdin-channel",
+        "--key-file",
+        key_file,
         "--threads",
         threads,
         "--cache",
@@ -71,6 +94,7 @@ static int spawn(const struct crew_settings *settings, unsigned number, size_t n
     posix_spawn_file_actions_init(&actions);
     posix_spawn_file_actions_adddup2(&actions, pair_end, STDIN_FILENO);
     posix_spawn_file_actions_adddup2(&actions, ends[1], STDOUT_FILENO);
+    posix_spawn_file_actions_adddup2(&actions, key_fd, key_fd); /* keeps it open */
     /* In a process group of its own, so that Ctrl-C in a chat stops only the answer. */
     posix_spawnattr_t attributes;
     posix_spawnattr_init(&attributes);
@@ -107,18 +131,22 @@ bool crew_open(struct crew *crew, const struct roster *roster, const struct crew
                                  max_size(roster_count_local(roster), 1));
     struct roster addresses = *roster;
     int outputs[MAX_WORKERS] = {0}, pairs[MAX_WORKERS][2] = {0};
-    bool ok = true;
+    int key_fd = roster_count_local(roster) ? open_local_key(err) : -1;
+    bool ok = key_fd >= 0 || !roster_count_local(roster);
     for (size_t i = 0; i < addresses.count; i++) {
         unsigned number = ok ? local_worker_number(addresses.names[i]) : 0;
         outputs[i] = pairs[i][0] = -1;
         if (number && pair_open(pairs[i], err)) {
-            outputs[i] =
-                spawn(settings, number, n_threads, pairs[i][1], &crew->pids[crew->n_local], err);
+            outputs[i] = spawn(settings, number, n_threads, pairs[i][1], key_fd,
+                               &crew->pids[crew->n_local], err);
             close(pairs[i][1]);
         }
         crew->n_local += outputs[i] >= 0;
         ok = ok && (!number || outputs[i] >= 0);
+        addresses.is_own[i] = number != 0;
     }
+    if (key_fd >= 0)
+        close(key_fd);
     for (size_t i = 0; i < addresses.count; i++) {
         if (outputs[i] < 0)
             continue;

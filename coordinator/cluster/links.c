@@ -1,5 +1,7 @@
 #include "coordinator/cluster/links.h"
 
+#include "coordinator/cluster/keyring.h"
+#include "coordinator/cluster/knock.h"
 #include "proto/pair.h"
 
 #include <stdio.h>
@@ -9,22 +11,34 @@
 
 #define CONNECT_WAIT_MS 100
 #define CONNECT_WAITS 30
+#define WAITS_BEFORE_KNOCKING 3
+#define REDIAL_S 5.0
 
-static bool connect_link(struct links *links, size_t index, struct endpoint endpoints[MAX_WORKERS],
-                         struct error *err)
+static bool dial(struct links *links, struct link *link, struct error *err)
 {
-    struct link *link = &links->items[index];
-    if (!address_resolve(link->address, false, &endpoints[index], err))
-        return false;
-    for (size_t i = 0; i < index; i++)
-        if (strcmp(endpoints[i].text, endpoints[index].text) == 0)
-            return error_set(err, ERROR_USAGE, "the worker %s is listed twice", link->address);
-    link->socket = socket_connect(links->context, &endpoints[index], err);
-    link->pulse = link->socket ? socket_connect(links->context, &endpoints[index], err) : NULL;
+    socket_close(link->socket);
+    socket_close(link->pulse);
+    link->dialled_s = clock_now_s();
+    link->socket = socket_connect(links->context, &link->endpoint, link->key, err);
+    link->pulse =
+        link->socket ? socket_connect(links->context, &link->endpoint, link->key, err) : NULL;
     return link->pulse != NULL;
 }
 
-struct links *links_open(const struct roster *addresses, size_t n_optional, struct error *err)
+static bool connect_link(struct links *links, size_t index, struct error *err)
+{
+    struct link *link = &links->items[index];
+    struct endpoint endpoint = {0};
+    if (!address_resolve(link->address, false, &endpoint, err))
+        return false;
+    for (size_t i = 0; i < index; i++)
+        if (strcmp(links->items[i].endpoint.text, endpoint.text) == 0)
+            return error_set(err, ERROR_USAGE, "the worker %s is listed twice", link->address);
+    link->endpoint = endpoint;
+    return dial(links, link, err);
+}
+
+static struct links *links_new(size_t count, struct error *err)
 {
     struct links *links = calloc(1, sizeof *links);
     if (!links) {
@@ -32,21 +46,75 @@ struct links *links_open(const struct roster *addresses, size_t n_optional, stru
         return NULL;
     }
     links->next_id = 1;
-    links->count = addresses->count;
-    for (size_t i = 0; i < links->count; i++)
+    links->count = count;
+    for (size_t i = 0; i < count; i++)
         links->items[i].pair_end = -1;
     links->context = context_new(err);
-    struct endpoint endpoints[MAX_WORKERS] = {0};
-    bool ok = links->context != NULL;
-    for (size_t i = 0; ok && i < links->count; i++) {
-        memcpy(links->items[i].address, addresses->names[i], WORKER_NAME_SIZE);
-        ok = connect_link(links, i, endpoints, err) || i + n_optional >= links->count;
-    }
-    if (!ok) {
-        links_close(links);
-        return NULL;
+    if (links->context)
+        return links;
+    free(links);
+    return NULL;
+}
+
+struct links *links_open(const struct roster *addresses, size_t n_optional, struct error *err)
+{
+    struct links *links = links_new(addresses->count, err);
+    for (size_t i = 0; links && i < links->count; i++) {
+        struct link *link = &links->items[i];
+        memcpy(link->address, addresses->names[i], WORKER_NAME_SIZE);
+        link->key = addresses->is_own[i] ? keyring_local(err) : NULL;
+        bool ok = addresses->is_own[i] ? link->key != NULL : keyring_cluster(&link->key, err);
+        if (!ok || (!connect_link(links, i, err) && i + n_optional < links->count)) {
+            links_close(links);
+            return NULL;
+        }
     }
     return links;
+}
+
+/* If no socket can be made, the worker is just not reached until the next time. */
+static void redial(struct links *links, size_t worker)
+{
+    struct link *link = &links->items[worker];
+    struct error ignored;
+    if (*link->endpoint.text)
+        dial(links, link, &ignored);
+    link->n_redials++;
+    link->last_request_id = link->vitals.ping_id = link->vitals.pulse_id = 0;
+    links->n_connect_waits = 0;
+}
+
+static void copy_link(struct links *twin, const struct links *original, size_t worker)
+{
+    struct link *link = &twin->items[worker];
+    const struct link *model = &original->items[worker];
+    memcpy(link->address, model->address, WORKER_NAME_SIZE);
+    link->endpoint = model->endpoint;
+    link->key = model->key;
+    redial(twin, worker);
+    link->n_redials = model->n_redials;
+}
+
+struct links *links_open_twin(const struct links *original, struct error *err)
+{
+    struct links *twin = links_new(original->count, err);
+    for (size_t i = 0; twin && i < twin->count; i++)
+        copy_link(twin, original, i);
+    return twin;
+}
+
+void links_follow(struct links *twin, const struct links *original, size_t worker)
+{
+    if (twin->items[worker].n_redials != original->items[worker].n_redials)
+        copy_link(twin, original, worker);
+}
+
+void links_redial_if_stale(struct links *links, size_t worker)
+{
+    const struct link *link = &links->items[worker];
+    if (link->pair_end < 0 && clock_now_s() - link->dialled_s > REDIAL_S &&
+        !links_can_send(links, worker))
+        redial(links, worker);
 }
 
 void links_close(struct links *links)
@@ -122,10 +190,19 @@ bool links_refuse_reply(struct links *links, size_t worker, struct error *err)
                      links->items[worker].address);
 }
 
+bool links_blame_key(const struct links *links, size_t worker, struct error *err)
+{
+    const struct link *link = &links->items[worker];
+    return link->socket &&
+           knock_blames_key(links->context, &link->endpoint, link->key, link->address, err);
+}
+
 bool links_refuse_absence(const struct links *links, size_t worker, struct error *err)
 {
     if (links->items[worker].pair_closed)
         return links_refuse_closed(links, worker, err);
+    if (links_blame_key(links, worker, err))
+        return false;
     return error_set(err, ERROR_NETWORK,
                      "worker %s cannot be reached; check that shimmer-worker runs there, and that "
                      "its --listen address is this one",
@@ -167,6 +244,7 @@ bool links_ask(struct links *links, size_t worker, Wire__Request *request, const
     /* All connect at once, so several that are down cost no more waiting than one. Time is counted
      * in waits, since a pause of this whole machine says nothing about a worker. */
     size_t own_waits = 0, *n_waits = link->last_request_id ? &own_waits : &links->n_connect_waits;
+    size_t n_tries = 0;
     while (!has_route(link) || !try_send(links, link, request, payload, payload_size)) {
         link->pair_closed |= link->pair_end >= 0 && (errno == EPIPE || errno == ECONNRESET);
         if (link->pair_end >= 0 && !link->pair_closed && errno != EAGAIN)
@@ -175,6 +253,8 @@ bool links_ask(struct links *links, size_t worker, Wire__Request *request, const
             return links_refuse_closed(links, worker, err);
         if (!has_route(link) || ++*n_waits > CONNECT_WAITS)
             return links_refuse_absence(links, worker, err);
+        if (++n_tries == WAITS_BEFORE_KNOCKING && links_blame_key(links, worker, err))
+            return false;
         zmq_pollitem_t writable = poll_item(link, ZMQ_POLLOUT);
         zmq_poll(&writable, 1, CONNECT_WAIT_MS);
     }

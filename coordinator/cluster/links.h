@@ -11,6 +11,10 @@
 
 struct link {
     char address[WORKER_NAME_SIZE];
+    struct endpoint endpoint;      /* its text is empty if there is none */
+    const struct cluster_key *key; /* or NULL */
+    uint64_t n_redials;
+    double dialled_s;
     void *socket;
     int pair_end; /* used instead of the socket, unless it is -1 */
     bool pair_closed;
@@ -45,6 +49,12 @@ struct links {
 /* Connecting goes on in the background. A bad address among the last `n_optional` is no error
  * here: that worker just cannot be reached. */
 struct links *links_open(const struct roster *addresses, size_t n_optional, struct error *err);
+/* Further connections to the same workers. links_follow keeps one in step with the original. */
+struct links *links_open_twin(const struct links *original, struct error *err);
+void links_follow(struct links *twin, const struct links *original, size_t worker);
+/* For a worker of which nothing is awaited: makes its connections afresh if they have been down for
+ * a while. ZeroMQ gives up for good on a peer that once came with a key too many or too few. */
+void links_redial_if_stale(struct links *links, size_t worker);
 void links_close(struct links *links);
 /* From now on the worker is reached through this end of a pair (pair.h), which the links close. */
 void links_use_pair(struct links *links, size_t worker, int end);
@@ -82,6 +92,8 @@ static inline const Wire__Reply *reply_of(const struct message *message)
 /* Fails if the message is a failure, or is not of the expected kind. */
 bool links_check_reply(struct links *links, size_t worker, const struct message *message,
                        Wire__Reply__BodyCase expected, struct error *err);
+/* For a worker that has not connected: true, with an error, if a key is why. See knock.h. */
+bool links_blame_key(const struct links *links, size_t worker, struct error *err);
 /* Each sets an error: for a reply that makes no sense, a worker that never connected, one that has
  * gone, and one that does not answer. */
 bool links_refuse_reply(struct links *links, size_t worker, struct error *err);

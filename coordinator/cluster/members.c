@@ -14,6 +14,7 @@
 /* Time is counted in waits, since a pause of this whole machine says nothing about a worker. */
 #define WAIT_MS 50
 #define CONNECT_WAITS 60
+#define WAITS_BEFORE_KNOCKING 5
 #define ANSWER_WAITS 100
 #define STRAGGLER_WAITS 20 /* once the others are enough */
 
@@ -159,8 +160,9 @@ static void court(struct members *members, size_t worker)
     if (member->ping_id &&
         (now_s - member->asked_s > 2 * LINK_SILENCE_S || !links_can_send(members->links, worker)))
         member->ping_id = 0;
-    if (!members->atlas.up[worker] && !member->ping_id && now_s >= member->retry_s)
-        ask_to_join(members, worker);
+    if (!members->atlas.up[worker] && !member->ping_id && now_s >= member->retry_s &&
+        !ask_to_join(members, worker))
+        links_redial_if_stale(members->links, worker);
 }
 
 static void court_all(struct members *members)
@@ -185,6 +187,16 @@ static bool refuse_gap(const struct members *members, struct error *err)
                      members->identity.name, atlas->gap_expert, atlas->gap_bank);
 }
 
+/* A worker with the wrong key is not worth waiting for. */
+static void knock(struct members *members)
+{
+    for (size_t worker = 0; worker < members->links->count; worker++) {
+        struct member *member = &members->items[worker];
+        if (!member->has_answered && !member->ping_id)
+            member->has_answered = links_blame_key(members->links, worker, &member->fault);
+    }
+}
+
 /* Waits until every worker that is down has answered, or has had its time. */
 static void gather(struct members *members, size_t waits_when_whole)
 {
@@ -207,6 +219,8 @@ static void gather(struct members *members, size_t waits_when_whole)
             break;
         bool waited = !links_wait(links, awaited, asked, WAIT_MS);
         n_waits += waited;
+        if (waited && n_waits == WAITS_BEFORE_KNOCKING)
+            knock(members);
         n_whole_waits += waited && members->atlas.is_whole;
     }
     for (size_t worker = 0; worker < links->count; worker++) {

@@ -12,6 +12,7 @@
 struct roster {
     size_t count;
     char names[MAX_WORKERS][WORKER_NAME_SIZE];
+    bool is_own[MAX_WORKERS]; /* this process started it, with the local key */
 };
 
 bool roster_add(struct roster *roster, const char *name, struct error *err);

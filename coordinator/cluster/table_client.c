@@ -77,6 +77,7 @@ static bool ask_source(struct table_client *client, struct table_state *state, s
     Wire__Request request = REQUEST_WITH(LOOKUP, lookup, &lookup);
     size_t worker = source % client->links->count;
     state->n_awaited++;
+    links_follow(client->links, client->members->links, worker);
     if (client->members->atlas.up[worker] &&
         links_ask(client->links, worker, &request, client->payload.data, client->payload.size, err))
         state->request_ids[source] = request.id;
@@ -230,10 +231,7 @@ static bool connect_client(struct table_client *client, const struct links *link
     }
     if (client->arena.failed)
         return error_no_memory(err, "the tables' cache");
-    struct roster addresses = {.count = links->count};
-    for (size_t i = 0; i < links->count; i++)
-        memcpy(addresses.names[i], links->items[i].address, WORKER_NAME_SIZE);
-    client->links = links_open(&addresses, addresses.count, err);
+    client->links = links_open_twin(links, err);
     if (client->links)
         client->links->expendable = client->members->atlas.expendable;
     return client->links != NULL;

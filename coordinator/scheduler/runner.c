@@ -1,5 +1,6 @@
 #include "coordinator/scheduler/runner.h"
 
+#include "coordinator/cluster/keyring.h"
 #include "coordinator/cluster/table_client.h"
 #include "coordinator/scheduler/budget.h"
 #include "engine/base/hash.h"
@@ -106,7 +107,8 @@ static bool start(struct runner *runner, const char *folder, const char *name,
     struct model_identity identity = {.name = name, .n_copies = 1};
     struct roster roster = {0};
     struct trunk_request trunk = {0};
-    if (!trunk_precision_parse(options->trunk, &trunk.precision, err) ||
+    if (!keyring_choose(options->key_file, err) ||
+        !trunk_precision_parse(options->trunk, &trunk.precision, err) ||
         !open_model(runner, folder, options, err) || !identify(runner, &identity, err) ||
         !list_workers(runner->manifest, options, &roster, err))
         return false;

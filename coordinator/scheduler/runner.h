@@ -13,7 +13,7 @@
 
 /* Zero or NULL means the default, except for `cache_bytes` (-1) and `answer_positions`. */
 struct runner_options {
-    const char *workers, *isa, *trunk;
+    const char *workers, *isa, *trunk, *key_file;
     int64_t local_workers, threads, cache_bytes, context, chunk;
     bool precise;
     /* What the command knows that it needs, which sizes the default context: the prompt, and

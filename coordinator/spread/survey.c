@@ -4,6 +4,7 @@
 #include "engine/base/hash.h"
 #include "engine/base/log.h"
 #include "proto/banks.h"
+#include "proto/report.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -40,7 +41,7 @@ bool survey_take(struct survey *survey, struct links *links, size_t n_required, 
         struct message *message = links_await(links, WIRE__REPLY__BODY_REPORT, &i, err);
         struct surveyed_worker *worker = &survey->workers[i];
         worker->message = message;
-        if (message && reply_of(message)->report->n_drives <= MAX_DRIVES) {
+        if (message && report_is_sane(reply_of(message)->report)) {
             worker->report = reply_of(message)->report;
             continue;
         }

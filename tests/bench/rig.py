@@ -94,6 +94,7 @@ def inside(machine: str) -> list[str]:
 @contextlib.contextmanager
 def worker_on(machine: str, address: str, *flags: object) -> Iterator[str]:
     command = [*inside(machine), WORKER, "--quiet", "--listen", f"{address}:0", *flags]
+    command.append("--insecure")
     with (
         tempfile.TemporaryFile("w+") as log,
         background(*command, stdout=subprocess.PIPE, stderr=log, text=True) as process,
