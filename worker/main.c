@@ -2,6 +2,7 @@
 #include "engine/base/memory.h"
 #include "engine/base/options.h"
 #include "engine/base/units.h"
+#include "worker/announcer.h"
 #include "worker/gate.h"
 #include "worker/server.h"
 
@@ -20,7 +21,7 @@ struct worker_options {
     const char *listen, *model, *isa, *key_file;
     struct text_list stores;
     int64_t room_bytes, cache_bytes, threads, parent;
-    bool stdin_channel, insecure;
+    bool stdin_channel, insecure, announce;
 };
 
 #define FIELD(name) offsetof(struct worker_options, name)
@@ -30,6 +31,8 @@ static const struct option_spec specs[] = {
     KEY_FILE_OPTION(FIELD(key_file)),
     {"insecure", 0, OPTION_FLAG, FIELD(insecure),
      .help = "listen beyond loopback even without a key"},
+    {"announce", 0, OPTION_FLAG, FIELD(announce),
+     .help = "let `--workers auto` find this worker, and listen on 0.0.0.0 by default"},
     {"store", 0, OPTION_LIST, FIELD(stores), "DIR",
      "keep slices here; repeat for more drives (default $SHIMMER_HOME/store)"},
     {"room", 0, OPTION_SIZE, FIELD(room_bytes), "SIZE",
@@ -60,6 +63,7 @@ struct worker {
     struct cluster_key key;
     bool has_key;
     struct gate *gate;
+    struct announcer *announcer;
 };
 
 static size_t choose_cache_bytes(const struct worker_options *options)
@@ -150,7 +154,7 @@ static bool find_key(struct worker *worker, const struct worker_options *options
                      worker->key.fingerprint, path);
         return worker->has_key;
     }
-    return endpoint->is_loopback || options->insecure ||
+    return endpoint->is_loopback || options->announce || options->insecure ||
            error_set(err, ERROR_USAGE,
                      "without a key, anyone who can reach %s could read and delete this worker's "
                      "models. On the coordinator, run `shimmer key new` and `scp -p "
@@ -166,6 +170,8 @@ static bool start(struct worker *worker, const struct worker_options *options, s
         return error_set(err, ERROR_USAGE, "--model serves in place, with no --store or --room");
     if (!address_resolve(options->listen, true, &endpoint, err) ||
         !find_key(worker, options, &endpoint, err) ||
+        (options->announce &&
+         !announcer_check(&endpoint, worker->has_key ? &worker->key : NULL, err)) ||
         !catch_stop_signals(worker, options->parent, err))
         return false;
     worker->compute = compute_new(options->isa, (size_t)options->threads, err);
@@ -192,6 +198,11 @@ static bool start(struct worker *worker, const struct worker_options *options, s
             gate_open(&endpoint, worker->has_key ? &worker->key : NULL, bound, sizeof bound, err);
     if (!worker->gate)
         return false;
+    if (options->announce) {
+        worker->announcer = announcer_new(&endpoint, bound, &facts, &worker->key, err);
+        if (!worker->announcer)
+            return false;
+    }
     if (!endpoint.is_loopback && !worker->has_key)
         log_warning("anyone who can reach %s can use this worker; keep it on a network you trust",
                     bound);
@@ -203,6 +214,7 @@ static bool start(struct worker *worker, const struct worker_options *options, s
 static void stop(struct worker *worker)
 {
     alarm(STOP_GRACE_S);
+    announcer_free(worker->announcer);
     clerk_free(worker->clerk);
     gate_close(worker->gate);
     if (worker->catalog.prefetch)
@@ -216,12 +228,14 @@ int main(int argc, char **argv)
     static const struct usage usage = {"shimmer-worker", NULL,
                                        "Computes a model's experts from this machine's drives."};
     log_set_program(usage.program);
-    struct worker_options options = {.listen = "127.0.0.1", .room_bytes = -1, .cache_bytes = -1};
+    struct worker_options options = {.room_bytes = -1, .cache_bytes = -1};
     struct error err = {0};
     const struct option_group groups[] = {{specs, &options}, {0}};
     enum options_result parsed = options_parse(&usage, groups, argc, argv, NULL, &err);
     if (parsed != OPTIONS_RUN)
         return parsed == OPTIONS_DONE ? 0 : exit_code_of(&err);
+    if (!options.listen)
+        options.listen = options.announce ? "0.0.0.0" : "127.0.0.1";
     struct worker worker = {0};
     bool ok = start(&worker, &options, &err) &&
               server_run(gate_socket(worker.gate), options.stdin_channel ? STDIN_FILENO : -1,

@@ -1,11 +1,12 @@
 #include "coordinator/cli/inspection.h"
 
 #include "coordinator/cluster/keyring.h"
+#include "coordinator/spread/whereabouts.h"
 
 #include <stdlib.h>
 
 const struct option_spec inspection_specs[] = {
-    {"workers", 0, OPTION_TEXT, offsetof(struct inspection, workers), "HOST:PORT,...",
+    {"workers", 0, OPTION_TEXT, offsetof(struct inspection, workers), "HOST:PORT,...|auto",
      "ask these workers (default: the model's own)"},
     KEY_FILE_OPTION(offsetof(struct inspection, key_file)),
     {0},
@@ -20,10 +21,9 @@ bool inspection_open(struct inspection *inspection, const char *name, bool all_r
         inspection->manifest = manifest_load_named(name, err);
         if (!inspection->manifest)
             return false;
-        inspection->roster = inspection->manifest->workers;
     }
     struct roster *roster = &inspection->roster;
-    if (!roster_from_options(roster, inspection->workers, 0, err))
+    if (!whereabouts_list(inspection->manifest, inspection->workers, 0, roster, err))
         return false;
     const struct crew_settings settings = {
         .n_optional = all_required || inspection->workers ? 0 : roster->count};

@@ -1,6 +1,7 @@
 /* `shimmer plan`: what a model needs of each machine, and how fast it will run. */
 #include "coordinator/plan/plan.h"
 #include "coordinator/cli/commands.h"
+#include "coordinator/cluster/discovery.h"
 #include "coordinator/cluster/keyring.h"
 #include "coordinator/plan/subject.h"
 #include "coordinator/scheduler/runner.h"
@@ -17,7 +18,7 @@ struct plan_options {
 
 #define FIELD(name) offsetof(struct plan_options, name)
 static const struct option_spec specs[] = {
-    {"workers", 0, OPTION_TEXT, FIELD(workers), "HOST:PORT,...",
+    {"workers", 0, OPTION_TEXT, FIELD(workers), "HOST:PORT,...|auto",
      "measure these running workers, and this machine"},
     KEY_FILE_OPTION(FIELD(key_file)),
     {"local-workers", 0, OPTION_INT, FIELD(local_workers), "N",
@@ -132,6 +133,8 @@ static bool make_plan(struct planning *planning, struct error *err)
     if (manifest && planning->roster.count == 0 && !describes_workers(&options->site)) {
         planning->roster = manifest->workers;
         planning->roster.count = manifest->n_staying;
+        if (!discovery_refresh(&planning->roster, err))
+            return false;
     }
     bool measured = planning->roster.count > 0;
     planning->compute = compute_new(NULL, measured ? (size_t)options->threads : 1, err);

@@ -13,7 +13,7 @@
 
 #define RUNNER(name) offsetof(struct runner_options, name)
 const struct option_spec runner_specs[] = {
-    {"workers", 0, OPTION_TEXT, RUNNER(workers), "HOST:PORT,...", "use these running workers"},
+    {"workers", 0, OPTION_TEXT, RUNNER(workers), "HOST:PORT,...|auto", "use these running workers"},
     KEY_FILE_OPTION(RUNNER(key_file)),
     {"local-workers", 0, OPTION_INT, RUNNER(local_workers), "N",
      "start N workers on this machine (default 1)", 1, MAX_WORKERS},

@@ -1,6 +1,7 @@
 #include "coordinator/spread/spread.h"
 #include "coordinator/cli/commands.h"
 #include "coordinator/cli/locate.h"
+#include "coordinator/cluster/discovery.h"
 #include "coordinator/cluster/keyring.h"
 #include "coordinator/hub/hub.h"
 #include "engine/formats/gguf/names.h"
@@ -20,7 +21,7 @@ struct spread_options {
 static const struct option_spec specs[] = {
     {"name", 0, OPTION_TEXT, FIELD(name), "NAME",
      "what to call it (default: the model's own name)"},
-    {"workers", 0, OPTION_TEXT, FIELD(workers), "HOST:PORT,...",
+    {"workers", 0, OPTION_TEXT, FIELD(workers), "HOST:PORT,...|auto",
      "the workers to hold it (default: the same as before)"},
     KEY_FILE_OPTION(FIELD(key_file)),
     {"local-workers", 0, OPTION_INT, FIELD(local_workers), "N",
@@ -59,6 +60,14 @@ static bool own_name(const char *model, struct path *name, struct error *err)
     return path_format(name, err, "%.*s", (int)size, last);
 }
 
+static bool list_workers(const struct spread_options *options, struct roster *workers,
+                         struct error *err)
+{
+    if (discovery_is_asked_for(options->workers) && !options->local_workers)
+        return discovery_list(workers, &(struct discovery_filter){.needs_stores = true}, err);
+    return roster_from_options(workers, options->workers, options->local_workers, err);
+}
+
 static bool spread_main(int argc, char **argv, struct error *err)
 {
     static const struct usage usage = {
@@ -75,8 +84,7 @@ static bool spread_main(int argc, char **argv, struct error *err)
 
     struct roster workers = {0};
     struct path name, folder;
-    if (!keyring_choose(options.key_file, err) ||
-        !roster_from_options(&workers, options.workers, options.local_workers, err) ||
+    if (!keyring_choose(options.key_file, err) || !list_workers(&options, &workers, err) ||
         !own_name(model, &name, err))
         return false;
     struct spread_request request = {options.name ? options.name : name.text,

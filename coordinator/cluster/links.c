@@ -29,6 +29,8 @@ static bool connect_link(struct links *links, size_t index, struct error *err)
 {
     struct link *link = &links->items[index];
     struct endpoint endpoint = {0};
+    if (is_lost_worker(link->address))
+        return true;
     if (!address_resolve(link->address, false, &endpoint, err))
         return false;
     for (size_t i = 0; i < index; i++)
@@ -62,6 +64,7 @@ struct links *links_open(const struct roster *addresses, size_t n_optional, stru
     for (size_t i = 0; links && i < links->count; i++) {
         struct link *link = &links->items[i];
         memcpy(link->address, addresses->names[i], WORKER_NAME_SIZE);
+        link->id = addresses->ids[i];
         link->key = addresses->is_own[i] ? keyring_local(err) : NULL;
         bool ok = addresses->is_own[i] ? link->key != NULL : keyring_cluster(&link->key, err);
         if (!ok || (!connect_link(links, i, err) && i + n_optional < links->count)) {
@@ -115,6 +118,16 @@ void links_redial_if_stale(struct links *links, size_t worker)
     if (link->pair_end < 0 && clock_now_s() - link->dialled_s > REDIAL_S &&
         !links_can_send(links, worker))
         redial(links, worker);
+}
+
+void links_readdress(struct links *links, size_t worker, const char *address)
+{
+    struct link *link = &links->items[worker];
+    struct error ignored;
+    if (!address_resolve(address, false, &link->endpoint, &ignored))
+        return;
+    snprintf(link->address, sizeof link->address, "%s", address);
+    redial(links, worker);
 }
 
 void links_close(struct links *links)
@@ -203,6 +216,11 @@ bool links_refuse_absence(const struct links *links, size_t worker, struct error
         return links_refuse_closed(links, worker, err);
     if (links_blame_key(links, worker, err))
         return false;
+    if (links->items[worker].id)
+        return error_set(err, ERROR_NETWORK,
+                         "worker %s cannot be reached; check that shimmer-worker runs on its "
+                         "machine, with --announce",
+                         links->items[worker].address);
     return error_set(err, ERROR_NETWORK,
                      "worker %s cannot be reached; check that shimmer-worker runs there, and that "
                      "its --listen address is this one",

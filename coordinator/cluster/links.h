@@ -13,6 +13,7 @@ struct link {
     char address[WORKER_NAME_SIZE];
     struct endpoint endpoint;      /* its text is empty if there is none */
     const struct cluster_key *key; /* or NULL */
+    uint64_t id;                   /* as in the roster */
     uint64_t n_redials;
     double dialled_s;
     void *socket;
@@ -55,6 +56,8 @@ void links_follow(struct links *twin, const struct links *original, size_t worke
 /* For a worker of which nothing is awaited: makes its connections afresh if they have been down for
  * a while. ZeroMQ gives up for good on a peer that once came with a key too many or too few. */
 void links_redial_if_stale(struct links *links, size_t worker);
+/* The same at once, to a new address, which is numeric. */
+void links_readdress(struct links *links, size_t worker, const char *address);
 void links_close(struct links *links);
 /* From now on the worker is reached through this end of a pair (pair.h), which the links close. */
 void links_use_pair(struct links *links, size_t worker, int end);

@@ -155,6 +155,8 @@ static void court(struct members *members, size_t worker)
             hear_applicant(members, worker, message);
         message_free(message);
     }
+    if (!members->atlas.up[worker] && members->links->items[worker].id)
+        tracker_advance(&members->tracker, members);
     double now_s = clock_now_s();
     /* A stopped worker keeps its questions, but one that restarts has lost them. */
     if (member->ping_id &&
@@ -268,6 +270,7 @@ void members_close(struct members *members)
     if (!members)
         return;
     members->links->expendable = NULL;
+    tracker_free(&members->tracker);
     atlas_free(&members->atlas);
     free(members);
 }

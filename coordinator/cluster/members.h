@@ -4,6 +4,7 @@
 
 #include "coordinator/cluster/atlas.h"
 #include "coordinator/cluster/links.h"
+#include "coordinator/cluster/tracker.h"
 #include "engine/models/model.h"
 
 /* What the handshake names. */
@@ -33,6 +34,7 @@ struct members {
     struct member items[MAX_WORKERS];
     double forgive_s; /* when damaged experts are tried again, or 0 */
     struct error latest_fault;
+    struct tracker tracker;
     bool is_open;
 };
 

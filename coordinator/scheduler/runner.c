@@ -3,6 +3,7 @@
 #include "coordinator/cluster/keyring.h"
 #include "coordinator/cluster/table_client.h"
 #include "coordinator/scheduler/budget.h"
+#include "coordinator/spread/whereabouts.h"
 #include "engine/base/hash.h"
 #include "engine/base/log.h"
 #include "engine/base/memory.h"
@@ -69,7 +70,7 @@ static bool identify(const struct runner *runner, struct model_identity *identit
 static bool list_workers(const struct manifest *manifest, const struct runner_options *options,
                          struct roster *roster, struct error *err)
 {
-    if (!roster_from_options(roster, options->workers, options->local_workers, err))
+    if (!whereabouts_list(manifest, options->workers, options->local_workers, roster, err))
         return false;
     if (manifest && options->local_workers &&
         roster->count < roster_count_local(&manifest->workers))
@@ -78,8 +79,6 @@ static bool list_workers(const struct manifest *manifest, const struct runner_op
                          "it with `shimmer spread %s --local-workers %zu`",
                          manifest->name, roster_count_local(&manifest->workers), manifest->name,
                          roster->count);
-    if (manifest && roster->count == 0)
-        *roster = manifest->workers;
     return roster->count > 0 || roster_from_options(roster, NULL, 1, err);
 }
 

@@ -110,7 +110,11 @@ static bool read_fields(struct manifest *manifest, const struct json *root, stru
     for (size_t i = 0; i < manifest->n_banks; i++)
         if (!read_bank(json_at(banks, i), &manifest->banks[i], err))
             return false;
-    return read_workers(json_get(root, "leaving"), &manifest->workers, err);
+    if (!read_workers(json_get(root, "leaving"), &manifest->workers, err))
+        return false;
+    for (size_t i = 0; i < manifest->workers.count; i++)
+        manifest->workers.ids[i] = json_id(json_at(json_get(root, "worker_ids"), i));
+    return true;
 }
 
 struct manifest *manifest_load(const char *folder, struct error *err)
@@ -156,6 +160,16 @@ static void write_workers(struct buffer *out, const char *key, const struct rost
     buffer_append_text(out, "]");
 }
 
+static void write_worker_ids(struct buffer *out, const struct roster *roster)
+{
+    if (!roster_has_ids(roster))
+        return;
+    buffer_append_text(out, ",\n  \"worker_ids\": [");
+    for (size_t i = 0; i < roster->count; i++)
+        buffer_printf(out, "%s\"%016" PRIx64 "\"", i ? ", " : "", roster->ids[i]);
+    buffer_append_text(out, "]");
+}
+
 bool manifest_save(const struct manifest *manifest, struct error *err)
 {
     struct buffer out = {0};
@@ -176,6 +190,7 @@ bool manifest_save(const struct manifest *manifest, struct error *err)
     write_workers(&out, "workers", &manifest->workers, 0, manifest->n_staying);
     write_workers(&out, "leaving", &manifest->workers, manifest->n_staying,
                   manifest->workers.count);
+    write_worker_ids(&out, &manifest->workers);
     buffer_append_text(&out, ",\n  \"shares\": [");
     for (size_t i = 0; i < manifest->n_shares; i++)
         buffer_printf(&out,

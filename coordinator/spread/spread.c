@@ -1,5 +1,6 @@
 #include "coordinator/spread/spread.h"
 
+#include "coordinator/cluster/discovery.h"
 #include "coordinator/spread/copies.h"
 #include "coordinator/spread/expert_reader.h"
 #include "coordinator/spread/transfer.h"
@@ -141,16 +142,21 @@ static bool open_model(struct spread *spread, struct error *err)
 static bool list_workers(struct spread *spread, struct error *err)
 {
     struct manifest *manifest = spread->manifest;
+    if (!discovery_refresh(&manifest->workers, err))
+        return false;
     if (spread->request->workers->count == 0 && !spread->is_new)
         return true;
     struct roster roster = *spread->request->workers;
     if (roster.count == 0 && !roster_from_options(&roster, NULL, 1, err))
         return false;
     manifest->n_staying = roster.count;
-    for (size_t i = 0; i < manifest->workers.count; i++)
-        if (!roster_has(&roster, manifest->workers.names[i]) &&
-            !roster_add(&roster, manifest->workers.names[i], err))
+    for (size_t i = 0; i < manifest->workers.count; i++) {
+        if (roster_has(&roster, manifest->workers.names[i]))
+            continue;
+        if (!roster_add(&roster, manifest->workers.names[i], err))
             return false;
+        roster.ids[roster.count - 1] = manifest->workers.ids[i];
+    }
     manifest->workers = roster;
     return true;
 }

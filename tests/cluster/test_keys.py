@@ -51,7 +51,9 @@ def test_a_new_key_is_private_and_never_overwritten(tmp_path, key):
     path = new_key(tmp_path / "new" / "folder" / "key")
     text = path.read_text()
     assert path.stat().st_mode & 0o777 == 0o600
-    assert re.fullmatch(f"shimmer-key-1-{derive(path, FINGERPRINT)[:4].hex()}-[0-9a-f]{{64}}\n", text)
+    assert re.fullmatch(
+        f"shimmer-key-1-{derive(path, FINGERPRINT)[:4].hex()}-[0-9a-f]{{64}}\n", text
+    )
     assert text != key.read_text()
     assert "exists" in refusal("key", "new", path)
     assert path.read_text() == text
@@ -198,7 +200,9 @@ def test_a_relay_sees_plaintext_only_without_a_key(encrypted, key, tmp_path):
 
 def test_a_local_workers_port_is_closed_to_others(tmp_path):
     with mid_answer(endless_model(tmp_path / "model")) as coordinator:
-        [child] = Path(f"/proc/{coordinator.pid}/task/{coordinator.pid}/children").read_text().split()
+        [child] = (
+            Path(f"/proc/{coordinator.pid}/task/{coordinator.pid}/children").read_text().split()
+        )
         owned = {str(link.readlink()) for link in Path(f"/proc/{child}/fd").iterdir()}
         rows = [line.split() for line in Path("/proc/net/tcp").read_text().splitlines()[1:]]
         [port] = {int(row[1][-4:], 16) for row in rows if f"socket:[{row[9]}]" in owned}
@@ -259,7 +263,9 @@ def test_an_impossible_report_is_refused(case):
         while router.poll(30_000):
             peer, header, _ = router.recv_multipart()
             if header[4] >> 3 == wire.STATUS:
-                router.send_multipart([peer, header[:4] + wire.encode({8: REPORT | REPORTS[case]}), b""])
+                router.send_multipart(
+                    [peer, header[:4] + wire.encode({8: REPORT | REPORTS[case]}), b""]
+                )
                 return
 
     with zmq.Context() as context, context.socket(zmq.ROUTER) as router:
