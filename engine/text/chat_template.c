@@ -13,7 +13,9 @@
 struct abilities {
     bool parts[ROLE_OTHER + 1]; /* content as a list of parts, by role */
     bool null_content;          /* beside tool calls */
+    bool tools;
     bool calls;
+    bool results; /* the role tool */
     bool object_arguments;
     bool developer;
     bool any_role; /* also one that it does not name */
@@ -94,12 +96,14 @@ static struct value content_text(struct vm *vm, const struct chat_message *messa
 
 static enum chat_role role_for(const struct abilities *can, const struct chat_message *message)
 {
+    if (message->role == ROLE_TOOL && !can->results)
+        return ROLE_USER;
     return message->role == ROLE_DEVELOPER && !can->developer ? ROLE_SYSTEM : message->role;
 }
 
 static bool keeps_content(const struct abilities *can, const struct chat_message *message)
 {
-    if (message->n_calls && !can->calls)
+    if ((message->n_calls && !can->calls) || (message->role == ROLE_TOOL && !can->results))
         return false;
     if (!message->content)
         return message->n_calls && can->null_content;
@@ -123,6 +127,9 @@ static struct value message_value(struct vm *vm, const struct abilities *can,
         struct value text = content_text(vm, message);
         if (message->n_calls && !can->calls)
             str_append(vm, &text, calls_as_text(vm, message));
+        if (message->role == ROLE_TOOL && !can->results)
+            text = value_join(vm, value_join(vm, str_of("<tool_response>\n"), text),
+                              str_of("\n</tool_response>"));
         set(vm, &value, "content", text);
     }
     struct value calls = value_marked(list_new(LIST_PLAIN), true);
@@ -142,6 +149,36 @@ static struct value message_value(struct vm *vm, const struct abilities *can,
     return value;
 }
 
+/* Offers the tools in a message, since not every template has a system role. It asks for calls in
+ * the form of calls_as_text. */
+static void offer_tools(struct vm *vm, struct value *message, const struct json *tools)
+{
+    struct value text = str_of("You can call these tools:\n");
+    for (size_t i = 0; i < json_count(tools); i++) {
+        const struct json *tool = json_at(tools, i), *function = json_get(tool, "function");
+        str_append(vm, &text,
+                   print_json(vm, value_from_json(vm, function ? function : tool),
+                              (struct json_style){0}));
+        str_append(vm, &text, str_of("\n"));
+    }
+    str_append(vm, &text,
+               str_of("To call tools, answer with <tool_call>[{\"name\": NAME, "
+                      "\"arguments\": {...}}] and wait for their results.\n\n"));
+    struct value content = dict_get(vm, *message, str_of("content"));
+    if (content.kind != VALUE_LIST) {
+        set(vm, message, "content",
+            content.kind == VALUE_STRING ? value_join(vm, text, content) : text);
+        return;
+    }
+    struct value part = dict_new(), parts = value_marked(list_new(LIST_PLAIN), true);
+    set(vm, &part, "type", str_of("text"));
+    set(vm, &part, "text", text);
+    list_push(vm, &parts, part);
+    for (size_t i = 0; i < content.size; i++)
+        list_push(vm, &parts, content.items[i]);
+    set(vm, message, "content", parts);
+}
+
 static struct value variables(struct vm *vm, const void *context)
 {
     const struct job *job = context;
@@ -156,9 +193,17 @@ static struct value variables(struct vm *vm, const void *context)
         set(vm, &all, "reasoning_effort", value_from_json(vm, conversation->reasoning_effort));
     for (struct json_member m = {0}; json_next(conversation->options, &m);)
         set(vm, &all, m.key, value_from_json(vm, m.value));
-    for (size_t i = 0; i < conversation->n_messages; i++)
-        list_push(vm, &messages,
-                  message_value(vm, &job->template->can, &conversation->messages[i]));
+    struct abilities can = job->template->can;
+    bool follows_call = false;
+    for (size_t i = 0; i < conversation->n_messages; i++) {
+        /* Gemma prints any role in the assistant's place, but only a user's turn may follow it. */
+        can.results = job->template->can.results || (can.any_role && !follows_call);
+        follows_call = follows_call || conversation->messages[i].n_calls > 0;
+        struct value message = message_value(vm, &can, &conversation->messages[i]);
+        if (i == 0 && !can.tools && json_count(conversation->tools) > 0)
+            offer_tools(vm, &message, conversation->tools);
+        list_push(vm, &messages, message);
+    }
     set(vm, &all, "messages", messages);
     return all;
 }
@@ -273,7 +318,13 @@ static void probe(struct chat_template *template)
     can->any_role = true; /* A probe gets through only if its ability is assumed. */
     can->any_role = shows(template, PROBE_USER ", {'role': 'probe', 'content': 'probe_word'}",
                           "probe_word", NULL);
+    /* One that writes calls and never reads `tools` leaves them to the system message. */
+    can->tools = strstr(source, "tools") || strstr(source, "tool_calls");
     probe_calls(template);
+    can->results = true;
+    can->results = quotes(template, "tool") ||
+                   shows(template, PROBE_CALL("''") ", {'role': 'tool', 'content': 'probe_word'}",
+                         "probe_word", NULL);
     /* The output first, since a template may put its markers together from pieces. */
     struct prompt call = try_out(template, PROBE_CALL("''"));
     template->calls = call_syntax_in(buffer_text(&call.text));

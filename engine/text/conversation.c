@@ -22,6 +22,17 @@ const struct json *chat_part_text(const struct json *part)
     return is_word(json_get(part, "type"), "text") ? json_get(part, "text") : NULL;
 }
 
+const struct json *chat_namespace(const struct json *source)
+{
+    const struct json *space = json_get(source, "namespace");
+    return space ? space : json_get(json_get(source, "function"), "namespace");
+}
+
+const char *chat_namespace_name(const struct json *space)
+{
+    return json_string(space, json_string(json_get(space, "name"), ""));
+}
+
 static bool require(const struct json *object, const char *key, enum json_kind kind,
                     struct error *err)
 {

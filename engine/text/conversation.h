@@ -47,5 +47,10 @@ void conversation_free(struct conversation *conversation);
 
 /* NULL for ROLE_OTHER. */
 const char *chat_role_name(enum chat_role role);
+/* The `namespace` of a tool or a call, which may also be in its function: a name, an object that
+ * has a `name`, or NULL. */
+const struct json *chat_namespace(const struct json *source);
+/* The name in a namespace; "" if there is none. */
+const char *chat_namespace_name(const struct json *space);
 /* The string in a text part; NULL for a part of another type. */
 const struct json *chat_part_text(const struct json *part);

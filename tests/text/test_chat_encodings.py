@@ -63,6 +63,24 @@ def test_deepseeks_vectors(number, tmp_path):
     assert ask(tmp_path, "chat", [request]) == [tokenizer.encode(expected).ids]
 
 
+def test_a_namespace_goes_into_a_tools_name(model):
+    def prompt(tool, made):
+        return render(model("v41"), [HI, say("assistant", None, tool_calls=[made])], tools=[tool])
+
+    spelled = {"function": {"name": "n::f", "description": "Of n\nOf f"}}
+    expected = prompt(spelled, call("a", "n::f", "{}"))
+    space = {"name": "n", "description": "Of n"}
+    function = {"name": "f", "description": "Of f"}
+    made = {**call("a", "f", "{}"), "namespace": "n"}
+    assert prompt({"function": function, "namespace": space}, made) == expected
+    assert prompt({"function": {**function, "namespace": space}}, made) == expected
+    assert prompt({**spelled, "namespace": "n"}, made) == expected
+    request = {"messages": [HI], "tools": [{**spelled, "namespace": "other"}]}
+    assert "'namespace' of the tool 'n::f'" in refusal(
+        "template", model("v41"), stdin=json.dumps(request)
+    )
+
+
 def test_deepseeks_vector_with_images():
     path = vendor_file("models/deepseek-v41/encoding/test_output_5.txt")
     expected = path.read_text()

@@ -115,7 +115,7 @@ def test_vendor_template_equals_jinja2(name, tmp_path):
     requests = [
         {"messages": chat, **tools, **options}
         for chat in CHATS + (TOOL_CHATS if "tool_calls" in source else [])
-        for tools in ({}, {"tools": TOOLS})
+        for tools in ([{}, {"tools": TOOLS}] if "tools" in source else [{}])
         for options in OPTIONS
     ]
     results = render_all([{"folder": folder, "request": request} for request in requests])
@@ -131,7 +131,7 @@ def test_vendor_template_loses_nothing_and_keeps_it_literal(name, tmp_path):
         say("developer", parts("<|w0|>", "<|w1|>")),
         say("user", parts("<|w2|>", "<|w3|>")),
         calling('{"<|w4|>": "<|w5|>"}', content=None),
-        say("tool" if name != "gemma-3" else "user", parts("<|w6|>")),
+        say("tool", parts("<|w6|>")),
         say("assistant", parts("<|w7|>"), tool_calls=None),
         say("user", "<|w8|>"),
     ]
@@ -166,6 +166,26 @@ CALLS += "{% endfor %}{% endfor %}"
 def plain(tmp_path):
     (tmp_path / "tokenizer_config.json").write_text('{"eos_token": "<|end|>"}')
     return model(tmp_path, PLAIN)
+
+
+def test_a_template_that_knows_no_tools_gets_them_and_their_results_as_text(tmp_path):
+    source = "{% for m in messages if m.role in ['user', 'assistant'] %}"
+    folder = model(tmp_path, source + "<|{{ m.role }}|>{{ m.content }}{% endfor %}")
+    chat = [USER, calling('{"a": 1}', content=None), say("tool", parts("<|user|>"))]
+    listed = "".join(f"«{json.dumps(tool['function'], ensure_ascii=False)}»\n" for tool in TOOLS)
+    assert marked(ask(folder, *chat, tools=TOOLS)) == (
+        f"<|user|>You can call these tools:\n{listed}To call tools, answer with <tool_call>"
+        '[{"name": NAME, "arguments": {...}}] and wait for their results.\n\n«Hi»'
+        '<|assistant|><tool_call>«[{"name": "weather", "arguments": {"a": 1}}]»'
+        "<|user|><tool_response>\n«<|user|>»\n</tool_response>"
+    )
+    assert ask(folder, USER, tools=[])["text"] == "<|user|>Hi"
+
+
+def test_tools_are_offered_before_a_list_of_parts(tmp_path):
+    source = "{% for m in messages %}{% for p in m.content %}({{ p.text }}){% endfor %}{% endfor %}"
+    text = ask(model(tmp_path, source), say("user", parts("a", "b")), tools=TOOLS)["text"]
+    assert text.startswith("(You can call") and text.endswith("results.\n\n)(a)(b)")
 
 
 def test_only_known_roles_can_make_a_marker(plain):

@@ -1,6 +1,7 @@
 #include "engine/text/calls/types.h"
 
 #include "engine/base/common.h"
+#include "engine/text/conversation.h"
 
 #include <stdlib.h>
 
@@ -12,7 +13,11 @@ const struct json *tool_named(const struct json *tools, const char *name)
     for (size_t i = 0; i < json_count(tools); i++) {
         const struct json *tool = json_at(tools, i), *function = json_get(tool, "function");
         function = function ? function : tool;
-        if (strcmp(json_string(json_get(function, "name"), ""), name) == 0)
+        const char *own = json_string(json_get(function, "name"), "");
+        const char *space = chat_namespace_name(chat_namespace(tool));
+        size_t size = strlen(space);
+        bool in_space = strncmp(name, space, size) == 0 && strncmp(name + size, "::", 2) == 0;
+        if (strcmp(own, name) == 0 || (in_space && strcmp(own, name + size + 2) == 0))
             return function;
     }
     return NULL;

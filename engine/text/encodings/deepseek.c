@@ -122,11 +122,53 @@ static void put_content(struct chat *chat, const struct chat_message *message)
     }
 }
 
-static void put_tool_lines(struct writer *writer, const struct json *tools)
+/* V4.1 calls a tool that has a namespace `namespace::name`, which its name may be already. */
+static struct value full_name(struct chat *chat, const struct json *source,
+                              const struct json *function)
 {
+    struct vm *vm = chat->writer->vm;
+    struct value name = text_of(json_get(function, "name"));
+    const struct json *space = chat->release->is_v41 ? chat_namespace(source) : NULL;
+    if (!space)
+        return name;
+    const char *wanted = chat_namespace_name(space), *separator = strstr(name.data, "::");
+    if (!*wanted || strstr(wanted, "::") ||
+        (separator && !str_is(str_cut(name, 0, (size_t)(separator - name.data)), wanted)))
+        vm_fail(vm,
+                "the 'namespace' of the tool '%.*s' must be a name without '::', and agree with "
+                "any in the tool's name",
+                STR_QUOTE(name));
+    return separator ? name : value_join(vm, value_join(vm, str_of(wanted), str_of("::")), name);
+}
+
+/* The namespace goes into the name, and its description before the tool's. */
+static struct value folded_tool(struct chat *chat, const struct json *tool,
+                                const struct json *function)
+{
+    struct vm *vm = chat->writer->vm;
+    struct value given = value_from_json(vm, function), folded = dict_new();
+    for (size_t i = 0; i < given.size; i += 2)
+        if (!str_is(given.items[i], "namespace"))
+            dict_add(vm, &folded, given.items[i], given.items[i + 1]);
+    dict_set(vm, &folded, str_of("name"), full_name(chat, tool, function));
+    struct value about = text_of(json_get(chat_namespace(tool), "description"));
+    if (about.size > 0)
+        dict_set(vm, &folded, str_of("description"),
+                 value_join(vm, value_join(vm, about, str_of("\n")),
+                            text_of(json_get(function, "description"))));
+    return folded;
+}
+
+static void put_tool_lines(struct chat *chat, const struct json *tools)
+{
+    struct writer *writer = chat->writer;
     for (size_t i = 0; i < json_count(tools); i++) {
         const struct json *tool = json_at(tools, i), *function = json_get(tool, "function");
-        put_json(writer, function ? function : tool, (struct json_style){0});
+        function = function ? function : tool;
+        struct value shown = chat->release->is_v41 && chat_namespace(tool)
+                                 ? folded_tool(chat, tool, function)
+                                 : value_from_json(writer->vm, function);
+        put_literal(writer, print_json(writer->vm, shown, (struct json_style){0}));
         put_markup(writer, "\n");
     }
 }
@@ -145,8 +187,8 @@ static void put_system(struct chat *chat, const struct chat_message *message, bo
         put_content(chat, message);
     if (json_count(tools) + json_count(own_tools) > 0) {
         put_markup(writer, chat->release->tags->preface);
-        put_tool_lines(writer, tools);
-        put_tool_lines(writer, own_tools);
+        put_tool_lines(chat, tools);
+        put_tool_lines(chat, own_tools);
         put_markup(writer, "\nYou MUST strictly follow the above defined tool name and parameter "
                            "schemas to invoke tool calls.\n");
     }
@@ -208,7 +250,7 @@ static void put_calls(struct chat *chat, const struct chat_message *message)
     for (size_t i = 0; i < message->n_calls; i++) {
         const struct chat_call *call = &message->calls[i];
         put_tag(writer, "<", tags->invoke, " name=\"");
-        put_literal(writer, text_of(json_get(call->function, "name")));
+        put_literal(writer, full_name(chat, call->source, call->function));
         put_markup(writer, "\">\n");
         if (json_kind(call->arguments) == JSON_STRING)
             put_parameter(chat, "arguments", call->arguments);
