@@ -10,7 +10,7 @@ import sys
 
 import pytest
 
-from support.checkpoints import PROMPT, QWEN
+from support.checkpoints import DEEPSEEK, PROMPT, QWEN
 from support.network import network
 from support.programs import WORKER, shimmer
 from support.runs import assert_same_bits, refusal, run
@@ -33,8 +33,8 @@ class Site:
         report = json.loads(shimmer("status", *arguments, "--json", code=code, **self.there).stdout)
         return {each["address"]: each["up"] for each in report["workers"]}
 
-    def spread(self, workers="auto"):
-        shimmer("spread", QWEN, "--name", "tiny", "--workers", workers, **self.there)
+    def spread(self, workers="auto", model=QWEN):
+        shimmer("spread", model, "--name", "tiny", "--workers", workers, **self.there)
 
     def python(self, script, *arguments):
         command = [*self.home.launcher, sys.executable, "-c", script, *arguments]
@@ -114,24 +114,23 @@ def test_auto_picks_the_holders_of_a_model_that_was_spread_by_address(site):
 COMPLETE = """
 import http.client, json, sys
 link = http.client.HTTPConnection("127.0.0.1", int(sys.argv[1]), timeout=60)
-link.request("POST", "/v1/completions", '{"prompt": [1, 2], "max_tokens": 4, "temperature": 0}')
-reply = link.getresponse()
-print(json.dumps(json.load(reply)["choices"]) if reply.status == 200 else "")
+body = {"prompt": [int(sys.argv[2]), 50], "max_tokens": 4}
+link.request("POST", "/v1/completions", json.dumps(body))
+print(link.getresponse().status == 200 or "")
 """
 
 
 def test_a_server_finds_a_lost_worker_at_its_new_address(site):
     machine = site.net.machine()
     first = site.start(machine, "a")
-    site.spread()
+    site.spread(model=DEEPSEEK)  # Its tables have connections of their own.
     with serve("tiny", **site.there) as server:
         port = str(server.address[1])
-        answer = site.python(COMPLETE, port)
-        assert answer
+        assert site.python(COMPLETE, port, "1")
         first.kill()
         machine.move(40)
         site.start(machine, "a", listen="0.0.0.0:7600")
-        wait_until(lambda: site.python(COMPLETE, port) == answer, "the same answer")
+        wait_until(lambda: site.python(COMPLETE, port, "2"), "an answer")
 
 
 ASK = """

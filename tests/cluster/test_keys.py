@@ -18,6 +18,7 @@ from support.checkpoints import PROMPT, QWEN
 from support.network import network
 from support.programs import WORKER, shimmer
 from support.runs import assert_same_bits, ids, refusal, run
+from support.server import serve
 from support.stores import spread, status
 from support.workers import endless_model, mid_answer, storing, using, wait_until, worker
 
@@ -233,7 +234,7 @@ def test_a_models_name_and_id_stay_in_the_store(tmp_path):
         dealer.linger = 0
         dealer.connect(f"tcp://{started.address}")
         for number, name in enumerate(names):
-            model = {1: wire.Fixed(2**64 - 1 - number), 2: wire.Fixed(1), 3: name, 4: [bank]}
+            model = {1: wire.Fixed(2**64 - 1 - number), 2: wire.Fixed(number), 3: name, 4: [bank]}
             assert wire.ask(dealer, wire.CREATE, model)[0] == wire.DONE
         assert "\x1b" not in shimmer("status", *using(started)).stdout
         assert len(status(*using(started))["workers"][0]["drives"][0]["models"]) == len(names)
@@ -275,3 +276,20 @@ def test_an_impossible_report_is_refused(case):
         done = shimmer("status", "--workers", address, code=int(case != "sane"))
         thread.join()
     assert ("malformed reply" in done.stderr) == (case != "sane")
+
+
+def test_a_server_takes_back_a_worker_that_once_came_without_its_key(key):
+    body = {"prompt": PROMPT, "max_tokens": 2}
+    with (
+        worker(QWEN, "--key-file", key) as first,
+        serve(QWEN, *using(first), "--key-file", key) as server,
+    ):
+        first.kill()
+        with worker(QWEN, listen=first.address):
+            reply = server.request("POST", "/v1/completions", body)
+            if b"no cluster key" not in reply.body:  # The first may only notice the loss.
+                reply = server.request("POST", "/v1/completions", body)
+            assert reply.status == 503
+            assert b"has no cluster key" in reply.body
+        with worker(QWEN, "--key-file", key, listen=first.address):
+            wait_until(lambda: server.request("POST", "/v1/completions", body).status == 200, "it")
