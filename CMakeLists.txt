@@ -100,6 +100,13 @@ if(SHIMMER_COORDINATOR)
   endforeach()
   folder_library(coordinator proto PkgConfig::libcurl PkgConfig::libcrypto PkgConfig::libedit
     PkgConfig::libevent)
+  file(GLOB web_files CONFIGURE_DEPENDS
+    coordinator/web/*.html coordinator/web/*.css coordinator/web/*.js coordinator/web/*.svg)
+  add_custom_command(OUTPUT ${generated}/web_files.c
+    COMMAND ${CMAKE_COMMAND} "-DFILES=${web_files}" -DOUTPUT=${generated}/web_files.c
+      -P ${PROJECT_SOURCE_DIR}/coordinator/web/embed.cmake
+    DEPENDS ${web_files} coordinator/web/embed.cmake VERBATIM)
+  target_sources(coordinator PRIVATE ${generated}/web_files.c)
   add_executable(shimmer coordinator/cli/main.c)
   target_link_libraries(shimmer PRIVATE coordinator)
 endif()

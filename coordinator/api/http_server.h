@@ -17,7 +17,7 @@ struct http_server {
     bool closing;
 };
 
-extern const struct http_route monitoring_routes[];
+extern const struct http_route monitoring_routes[], dashboard_routes[];
 
 bool http_server_open(struct http_server *server, struct event_base *loop, int listening_fd,
                       struct error *err);

@@ -1,9 +1,9 @@
 #include "coordinator/api/mcp_tools.h"
 
 #include "coordinator/api/completion.h"
+#include "coordinator/api/status_json.h"
 #include "engine/base/common.h"
 
-#include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -216,49 +216,13 @@ void mcp_job_cancel(struct mcp_job *job)
 
 /* cluster_status */
 
-static void append_worker(struct buffer *out, const struct worker_status *worker)
-{
-    const struct worker_stats *stats = &worker->stats;
-    buffer_append_text(out, "{\"address\":");
-    json_append_string(out, worker->address, strlen(worker->address));
-    buffer_printf(out,
-                  ",\"bytes_read\":%" PRIu64 ",\"cache_hits\":%" PRIu64 ",\"cache_misses\":%" PRIu64
-                  ",\"compute_s\":%.3f,\"drive_busy_s\":%.3f}",
-                  stats->bytes_read, stats->cache_hits, stats->cache_misses, stats->compute_s,
-                  stats->drive_busy_s);
-}
-
 static void append_status(struct buffer *out, const struct service *service)
 {
     struct scheduler_status status;
     scheduler_read_status(service_scheduler(service), &status);
-    const struct service_counters *counters = service_counters(service);
-    const char *model = service_model_name(service);
-    buffer_append_text(out, "{\"model\":");
-    json_append_string(out, model, strlen(model));
-    if (status.failure.kind != ERROR_NONE) {
-        buffer_append_text(out, ",\"failure\":");
-        json_append_string(out, status.failure.message, strlen(status.failure.message));
-    }
-    buffer_printf(out, ",\"healthy\":%s,\"context\":%zu,\"slots\":%zu",
-                  status.failure.kind == ERROR_NONE ? "true" : "false", status.context,
-                  status.n_slots);
-    buffer_printf(out,
-                  ",\"requests\":{\"running\":%zu,\"waiting\":%zu,\"finished\":%" PRIu64
-                  ",\"cancelled\":%" PRIu64 ",\"refused\":%" PRIu64 ",\"failed\":%" PRIu64 "}",
-                  status.n_running, status.n_waiting, counters->n_finished, counters->n_cancelled,
-                  counters->n_refused, counters->n_failed);
-    buffer_printf(out,
-                  ",\"tokens\":{\"prefilled\":%" PRIu64 ",\"reused\":%" PRIu64
-                  ",\"decoded\":%" PRIu64 "},\"prefix_cache\":{\"memory_bytes\":%" PRIu64
-                  ",\"disk_bytes\":%" PRIu64 "},\"workers\":[",
-                  status.n_prefilled, status.n_reused, status.n_decoded, status.memory_bytes,
-                  status.disk_bytes);
-    for (size_t i = 0; i < status.n_workers; i++) {
-        buffer_append_text(out, i > 0 ? "," : "");
-        append_worker(out, &status.workers[i]);
-    }
-    buffer_append_text(out, "]}");
+    buffer_append_text(out, "{");
+    status_append_members(out, service, &status);
+    buffer_append_text(out, "}");
 }
 
 static struct mcp_job *start_status(struct service *service, const struct json *arguments,
@@ -305,14 +269,15 @@ static const char generate_definition[] = JSON_TEXT(
 
 static const char status_definition[] = JSON_TEXT(
     "title": "Cluster status",
-    "description": "Tells the model's name, its load, and each worker's totals since the start.",
+    "description": "Tells the model's name, its load, and each worker's state and totals.",
     "annotations": {"readOnlyHint": true, "openWorldHint": false},
     "inputSchema": {"type": "object", "properties": {}},
     "outputSchema": {"type": "object",
         "required": ["model", "healthy", "context", "slots", "requests", "tokens", "workers"],
         "properties": {
             "model": {"type": "string"},
-            "healthy": {"type": "boolean", "description": "False if the latest step failed."},
+            "healthy": {"type": "boolean", "description": "False while requests fail."},
+            "health": {"enum": ["ok", "degraded", "failing"]},
             "failure": {"type": "string"},
             "context": {"type": "integer", "description": "Tokens in a prompt and its answer."},
             "slots": {"type": "integer", "description": "Requests that can run at once."},

@@ -1,6 +1,6 @@
 /* /health, and /metrics in Prometheus's text format. */
 #include "coordinator/api/http_server.h"
-#include "coordinator/api/service.h"
+#include "coordinator/api/status_json.h"
 #include "engine/base/utf8.h"
 
 #include <inttypes.h>
@@ -12,7 +12,7 @@ static void answer_health(struct http_exchange *exchange, struct service *servic
     /* The cause may name workers and files, and this route needs no key: it is in the log. */
     bool failing = status.failure.kind != ERROR_NONE;
     struct buffer body = {0};
-    buffer_printf(&body, "{\"status\":\"%s\"}", failing ? "failing" : "ok");
+    buffer_printf(&body, "{\"status\":\"%s\"}", status_health(&status));
     http_reply(exchange, failing ? 503 : 200, "application/json", &body);
     buffer_free(&body);
 }
@@ -60,7 +60,7 @@ static void write_totals(struct buffer *out, const struct service_counters *coun
         const char *name, *help;
         double value;
     } metrics[] = {
-        {"healthy", "0 while the latest step has failed.", status->failure.kind == ERROR_NONE},
+        {"healthy", "0 while requests fail.", status->failure.kind == ERROR_NONE},
         {"slots", "Requests that can run at once.", status->n_slots},
         {"context_tokens", "The most tokens in a conversation.", status->context},
         {"requests_running", "Requests that have a slot.", status->n_running},
@@ -86,6 +86,10 @@ static void write_totals(struct buffer *out, const struct service_counters *coun
 static void write_workers(struct buffer *out, const struct scheduler_status *status)
 {
     static const char *const metrics[][2] = {
+        {"worker_up", "0 while it is left out of the cluster."},
+        {"worker_failures_total", "Times that it has been left out."},
+        {"worker_replies_total", "Requests for experts that it answered."},
+        {"worker_latency_seconds_total", "Time from each of those to its reply."},
         {"worker_read_bytes_total", "Bytes read from its drives."},
         {"worker_cache_hits_total", "Experts found in its RAM."},
         {"worker_cache_misses_total", "Experts that it had to read."},
@@ -96,13 +100,16 @@ static void write_workers(struct buffer *out, const struct scheduler_status *sta
     for (size_t m = 0; m < COUNT_OF(metrics); m++) {
         declare(out, metrics[m][0], metrics[m][1]);
         for (size_t i = 0; i < status->n_workers; i++) {
-            const struct worker_stats *stats = &status->workers[i].stats;
+            const struct worker_status *worker = &status->workers[i];
+            const struct worker_stats *stats = &worker->stats;
             const double values[COUNT_OF(metrics)] = {
+                worker->is_up,       worker->n_failures,
+                stats->n_replies,    stats->latency_s,
                 stats->bytes_read,   stats->cache_hits,
                 stats->cache_misses, stats->compute_s,
                 stats->drive_busy_s, stats->critical_compute_s + stats->critical_drive_s,
             };
-            write_labelled(out, metrics[m][0], "worker", status->workers[i].address, values[m]);
+            write_labelled(out, metrics[m][0], "worker", worker->address, values[m]);
         }
     }
 }

@@ -1,5 +1,6 @@
 #include "coordinator/api/service_parts.h"
 
+#include "coordinator/api/recent.h"
 #include "coordinator/cli/locate.h"
 #include "coordinator/hub/name.h"
 #include "engine/base/log.h"
@@ -81,7 +82,9 @@ static bool start(struct service *service, const char *name, struct runner_optio
         relay_open(service->loop, room > MIN_BACKLOG ? (size_t)room : MIN_BACKLOG, err);
     if (service->relay)
         service->scheduler = scheduler_open(service->runner, options, err);
-    return service->scheduler != NULL;
+    if (service->scheduler)
+        service->recent = recent_open(service->loop, service->scheduler, err);
+    return service->recent != NULL;
 }
 
 struct service *service_open(struct event_base *loop, const char *name,
@@ -105,6 +108,7 @@ void service_close(struct service *service)
 {
     if (!service)
         return;
+    recent_close(service->recent);
     relay_stop(service->relay);
     if (service->scheduler)
         scheduler_close(service->scheduler);
@@ -141,4 +145,14 @@ struct scheduler *service_scheduler(const struct service *service)
 const struct service_counters *service_counters(const struct service *service)
 {
     return &service->counters;
+}
+
+struct recent *service_recent(const struct service *service)
+{
+    return service->recent;
+}
+
+const struct model *service_model(const struct service *service)
+{
+    return service->runner->model;
 }

@@ -5,6 +5,7 @@
 #include "coordinator/scheduler/scheduler.h"
 
 struct event_base;
+struct recent;
 struct service;
 
 /* Since the start. */
@@ -27,3 +28,6 @@ const char *service_model_name(const struct service *service);
 struct event_base *service_loop(const struct service *service);
 struct scheduler *service_scheduler(const struct service *service);
 const struct service_counters *service_counters(const struct service *service);
+struct recent *service_recent(const struct service *service);
+/* For its shapes, which are constant. */
+const struct model *service_model(const struct service *service);

@@ -13,5 +13,6 @@ struct service {
     struct runner *runner;
     struct scheduler *scheduler; /* NULL once the service is closing */
     struct relay *relay;
+    struct recent *recent;
     struct service_counters counters;
 };

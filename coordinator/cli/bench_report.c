@@ -1,5 +1,6 @@
 #include "coordinator/cli/bench_report.h"
 
+#include "coordinator/cluster/time_split.h"
 #include "engine/base/units.h"
 
 #include <inttypes.h>
@@ -7,61 +8,17 @@
 #include <stdio.h>
 #include <string.h>
 
-enum part {
-    PART_TRUNK,
-    PART_NETWORK,
-    PART_DRIVE,
-    PART_COMPUTE,
-    PART_WAITING,
-    PART_COUNT,
-};
-
-static const struct {
-    const char *key, *label, *remedy;
-} parts[PART_COUNT] = {
-    [PART_TRUNK] = {"trunk", "trunk",
-                    "a faster coordinator would help, and more workers would not"},
-    [PART_NETWORK] = {"network", "network", "a faster link at the coordinator would help"},
-    [PART_DRIVE] = {"drive", "drive", "more drives or a larger cache would help"},
-    [PART_COMPUTE] = {"compute", "expert compute", "more cores for the workers would help"},
-    [PART_WAITING] = {"waiting", "waiting",
-                      "the workers' loads are uneven, which `shimmer spread` evens out"},
-};
-
 struct worker_figures {
     double drive_s, compute_s, waiting_s; /* they add up to the phase */
     double hit_rate, prefetched_share, drive_busy_share, wire_bytes_per_unit;
 };
 
-static double ratio(double part, double whole)
+static struct time_split split_phase(const struct runner *runner, const struct bench_phase *phase)
 {
-    return whole > 0 ? part / whole : 0;
-}
-
-/* Splits the phase's time, and returns the largest part. A layer lasts as long as its last worker.
- * What the average worker spent of that is drive and compute, and the rest is waiting. */
-static enum part split_time(const struct runner *runner, const struct bench_phase *phase,
-                            double seconds[PART_COUNT])
-{
-    double last_s = 0, elapsed_s = 0, compute_s = 0, n_working = 0;
-    for (size_t i = 0; i < runner->links->count; i++) {
-        const struct worker_stats *stats = &phase->workers[i].stats;
-        last_s += stats->critical_compute_s + stats->critical_drive_s;
-        elapsed_s += stats->elapsed_s;
-        compute_s += stats->compute_s;
-        n_working += stats->cache_hits + stats->cache_misses > 0;
-    }
-    last_s = fmin(last_s, phase->experts_s);
-    double average_s = fmin(ratio(elapsed_s, n_working), last_s);
-    seconds[PART_TRUNK] = phase->seconds - phase->experts_s;
-    seconds[PART_NETWORK] = phase->experts_s - last_s;
-    seconds[PART_COMPUTE] = average_s * ratio(compute_s, elapsed_s);
-    seconds[PART_DRIVE] = average_s - seconds[PART_COMPUTE];
-    seconds[PART_WAITING] = last_s - average_s;
-    enum part largest = 0;
-    for (enum part part = 0; part < PART_COUNT; part++)
-        largest = seconds[part] > seconds[largest] ? part : largest;
-    return largest;
+    struct worker_stats stats[MAX_WORKERS] = {0};
+    for (size_t i = 0; i < runner->links->count; i++)
+        stats[i] = phase->workers[i].stats;
+    return split_time(phase->seconds, phase->experts_s, stats, runner->links->count);
 }
 
 static struct worker_figures figures_of(const struct model *model, const struct bench_phase *phase,
@@ -71,13 +28,12 @@ static struct worker_figures figures_of(const struct model *model, const struct 
     double n_units = 0;
     for (size_t bank = 0; bank < model->n_banks; bank++)
         n_units += (double)phase->n_tokens * model->banks[bank].hidden;
-    double hits = (double)stats->cache_hits, misses = (double)stats->cache_misses;
     return (struct worker_figures){
         .drive_s = stats->elapsed_s - stats->compute_s,
         .compute_s = stats->compute_s,
         .waiting_s = fmax(phase->seconds - stats->elapsed_s, 0),
-        .hit_rate = ratio(hits, hits + misses),
-        .prefetched_share = ratio((double)stats->prefetched, misses),
+        .hit_rate = worker_hit_rate(stats),
+        .prefetched_share = ratio((double)stats->prefetched, (double)stats->cache_misses),
         .drive_busy_share = fmin(ratio(stats->drive_busy_s, phase->seconds), 1),
         .wire_bytes_per_unit =
             ratio((double)(worker->bytes_sent + worker->bytes_received), n_units),
@@ -112,15 +68,16 @@ void bench_print_table(const struct runner *runner, const char *title,
 {
     if (phase->n_tokens == 0)
         return;
-    double seconds[PART_COUNT], rate = tokens_per_s(phase);
-    enum part largest = split_time(runner, phase, seconds);
+    double rate = tokens_per_s(phase);
+    struct time_split split = split_phase(runner, phase);
     printf("%s: %.*f tok/s (%zu token%s in %s)\n", title, rate < 1 ? 3 : 1, rate, phase->n_tokens,
            phase->n_tokens == 1 ? "" : "s", duration_text(phase->seconds).text);
-    for (enum part part = 0; part < PART_COUNT; part++)
-        printf("  %-14s  %9.2f ms a token  %3.0f%%\n", parts[part].label,
-               seconds[part] * 1e3 / (double)phase->n_tokens,
-               100 * ratio(seconds[part], phase->seconds));
-    printf("  Bottleneck: %s; %s.\n\n", parts[largest].label, parts[largest].remedy);
+    for (enum time_part part = 0; part < TIME_PART_COUNT; part++)
+        printf("  %-14s  %9.2f ms a token  %3.0f%%\n", time_parts[part].label,
+               split.seconds[part] * 1e3 / (double)phase->n_tokens,
+               100 * ratio(split.seconds[part], phase->seconds));
+    printf("  Bottleneck: %s; %s.\n\n", time_parts[split.largest].label,
+           time_parts[split.largest].remedy);
     print_workers(runner, phase);
 }
 
@@ -152,15 +109,14 @@ static void append_phase(struct buffer *out, const struct runner *runner, const 
         buffer_printf(out, ", \"%s_tok_s\": null, \"%s\": null", key, key);
         return;
     }
-    double seconds[PART_COUNT];
-    enum part largest = split_time(runner, phase, seconds);
+    struct time_split split = split_phase(runner, phase);
     buffer_printf(out,
                   ", \"%s_tok_s\": %.6g, \"%s\": {\"tokens\": %zu, \"seconds\": %.6g, "
                   "\"bottleneck\": \"%s\"",
                   key, tokens_per_s(phase), key, phase->n_tokens, phase->seconds,
-                  parts[largest].key);
-    for (enum part part = 0; part < PART_COUNT; part++)
-        buffer_printf(out, ", \"%s_s\": %.6g", parts[part].key, seconds[part]);
+                  time_parts[split.largest].key);
+    for (enum time_part part = 0; part < TIME_PART_COUNT; part++)
+        buffer_printf(out, ", \"%s_s\": %.6g", time_parts[part].key, split.seconds[part]);
     buffer_append_text(out, ", \"workers\": [");
     for (size_t i = 0; i < runner->links->count; i++)
         append_worker(out, runner, phase, i);

@@ -45,7 +45,7 @@ static const struct option_spec specs[] = {
 };
 
 static const struct http_route *const routes[] = {
-    monitoring_routes, openai_routes, anthropic_routes, mcp_routes, NULL,
+    monitoring_routes, openai_routes, anthropic_routes, mcp_routes, dashboard_routes, NULL,
 };
 
 static const int stop_signals[] = {SIGINT, SIGTERM};

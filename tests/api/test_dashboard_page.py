@@ -1,0 +1,219 @@
+"""The dashboard, in a browser."""
+
+import signal
+
+import pytest
+
+pytest.importorskip("selenium")
+
+from selenium.webdriver import ActionChains, Keys
+
+from support.browser import chromium
+from support.scripted import scripted_model
+from support.server import serve
+from support.workers import cluster, using, wait_until, worker
+
+HTML = "<img src=x onerror=alert(1)>"
+SCRIPTS = {
+    "muse": ["<think>", "Let me", " see.", "</think>", "Héllo", " there", "!"],
+    "again": ["Still", " here."],
+    "markup": [
+        f"{HTML} ![a](b.png)\n\n",
+        "1. **bold** `<b>`\n  - 2 * 3 * 4\n\n|h|\n|-|\n|<i>|\n",
+        "```html\n<script>alert(2)</script>\n```",
+    ],
+}
+
+# Passes on an answer a byte at a time, and holds it after the given text until `release()`.
+HOLD_STREAM = """
+const [mark, real] = [arguments[0], fetch];
+const released = new Promise((resolve) => window.release = resolve);
+window.fetch = async (path, options) => {
+  const response = await real(path, options);
+  if (!options.body) return response;
+  let seen = "";
+  return new Response(response.body.pipeThrough(new TransformStream({
+    async transform(bytes, out) {
+      for (const byte of bytes) {
+        out.enqueue(Uint8Array.of(byte));
+        seen += String.fromCharCode(byte);
+        if (byte === 10 && seen.includes(mark)) await released;
+      }
+    },
+  })));
+};
+"""
+
+# What no small cluster on loopback gives: markup for a worker's name, and 93 x 896 experts.
+STAGE_CLUSTER = """
+const [text, real] = [arguments[0], fetch];
+window.fetch = async (path, options) => {
+  const body = await (await real(path, options)).json();
+  if (body.workers) {
+    Object.assign(body.workers[0], {address: text, up: false, fault: text});
+    body.failure = text;
+    body.tokens.decoded++;
+  } else {
+    body.uses = Array.from({length: 93}, (_, layer) =>
+      Array.from({length: 896}, (_, expert) => 1000 * layer + expert));
+  }
+  return Response.json(body);
+};
+"""
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    return scripted_model(tmp_path_factory.mktemp("models") / HTML, SCRIPTS)
+
+
+@pytest.fixture(scope="module")
+def server(model):
+    with serve(model) as running:
+        yield running
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as running:
+        yield running
+
+
+@pytest.fixture
+def page(browser):
+    browser.console(), browser.requests()
+    yield browser
+    browser.driver.get("about:blank")
+
+
+def say(page, text):
+    page.find("textarea").send_keys(text, Keys.ENTER)
+
+
+def wait_for_answers(page, *answers):
+    def are_shown():
+        return page.texts("[aria-busy=false] .answer") == list(answers)
+
+    wait_until(are_shown, answers)
+
+
+def test_a_chat_streams_with_its_reasoning(page, server):
+    page.open(server.url)
+    page.run(HOLD_STREAM, " see.")
+    say(page, "muse")
+    page.wait_for(".reasoning div", "Let me see.")
+    assert page.texts(".answer") == []
+    assert page.texts("#composer button") == ["Stop"]
+
+    page.run("release()")
+    wait_for_answers(page, "Héllo there!")
+    assert page.texts(".reasoning div") == []
+    page.find(".reasoning summary").send_keys(Keys.ENTER)
+    assert page.texts(".reasoning div") == ["Let me see."]
+    page.wait_for(".assistant .note", "tok/s · 8 tokens")
+
+    say(page, "again")
+    wait_for_answers(page, "Héllo there!", "Still here.")
+    cached = server.metrics()["cached_tokens_total"]
+    assert cached > 0
+    assert f" {cached:.0f} of " in page.texts(".assistant .note")[1]
+    page.find("#phases [value=prefill]").click()
+    page.wait_for("#bottleneck", "Bottleneck: ")
+    page.find("#new-chat").click()
+    assert page.texts(".message") == []
+
+    assert page.console() == []
+    urls = [url for url in page.requests() if url.startswith(("http", "ws"))]
+    assert f"{server.url}/v1/chat/completions" in urls
+    assert all(url.startswith(f"{server.url}/") for url in urls)
+
+
+def test_output_and_names_stay_text_and_fit_a_phone(page, model):
+    with serve(model) as server:
+        page.open(server.url, width=360, height=700)
+        page.wait_for("#model", HTML)
+        say(page, "markup")
+        page.wait_for("[aria-busy=false] pre", "<script>alert(2)</script>")
+        assert page.texts(".answer p") == [f"{HTML} ![a](b.png)"]
+        assert page.texts(".answer :is(strong, code, ol ul, td)") == [
+            *("bold", "<b>", "2 * 3 * 4", "<i>")
+        ]
+        say(page, HTML)
+        page.wait_for(".user", HTML)
+        page.wait_for("#composer button", "Send")
+
+        page.run(STAGE_CLUSTER, HTML)
+        page.find("#views [value=cluster]").click()
+        for place in (".worker th", ".fault", "#banner"):
+            page.wait_for(place, HTML)
+        page.wait_for("#experts-note", "93 layers × 896 experts")
+        page.run("document.querySelector('#heat').focus()")
+        keys = [Keys.DOWN, Keys.DOWN, Keys.RIGHT]
+        ActionChains(page.driver).send_keys(*keys).perform()
+        page.wait_for("#heat-tip", "Layer 2, expert 1\n2,001 tokens")
+
+        assert page.run("return document.querySelectorAll('img, script, b, i').length") == 2
+        spills = "return [document.body, cluster].some((it) => it.scrollWidth > it.clientWidth)"
+        assert not page.run(spills)
+        assert page.console() == []
+
+
+def test_the_key_is_asked_for_and_stays_out_of_urls(page, model):
+    with serve(model, "--api-key", "sesame") as server:
+        page.open(server.url)
+        page.wait_for("dialog", "API key")
+        assert page.texts("#key-error") == []
+        page.find("#key").send_keys("wrong", Keys.ENTER)
+        page.wait_for("#key-error", "refused")
+        page.find("#key").send_keys("sesame", Keys.ENTER)
+        page.wait_for("#health", "Healthy")
+
+        page.driver.refresh()
+        say(page, "again")
+        wait_for_answers(page, "Still here.")
+        assert not any("sesame" in url for url in page.requests())
+        assert all("401" in message for message in page.console())
+
+
+def test_a_killed_worker_is_shown_and_the_chat_goes_on(page, model):
+    with cluster(model, 2) as (first, second), serve(model, *using(first, second)) as server:
+        page.open(server.url)
+        say(page, "muse")
+        wait_for_answers(page, "Héllo there!")
+        page.wait_for("#workers-note", "2 of 2 up")
+
+        first.kill()
+        page.wait_for("#health", "Degraded")
+        assert page.texts(".worker .pill") == ["Down", "Up"]
+        assert first.address in page.texts(".fault")[0]
+        say(page, "again")
+        wait_for_answers(page, "Héllo there!", "Still here.")
+
+        with worker(model, listen=first.address):
+            page.wait_for("#health", "Healthy")
+            assert page.texts(".worker .pill") == ["Up", "Up"]
+            assert page.texts(".fault") == []
+        assert page.console() == []
+
+
+def test_stopping_errors_and_a_server_that_goes_and_returns(page, model):
+    with worker(model) as only:
+        with serve(model, *using(only), "--ctx", 64) as server:
+            page.open(server.url)
+            only.process.send_signal(signal.SIGSTOP)
+            say(page, "muse")
+            server.wait_for_load(1)
+            page.find("[name=stop]").click()
+            page.wait_for(".assistant .note", "Stopped")
+            only.process.send_signal(signal.SIGCONT)
+            wait_until(lambda: server.metrics()["requests_total", "cancelled"] == 1, "the cancel")
+
+            # A message that got no answer is back in the box.
+            say(page, "x" * 64)
+            page.wait_for(".assistant .error", "context")
+            assert page.find("textarea").get_property("value") == "muse" + "x" * 64
+
+        page.wait_for("#banner", "unreachable")
+        with serve(model, *using(only), "--port", server.address[1]):
+            page.wait_for("#health", "Healthy")
+            assert page.texts("#banner") == []
