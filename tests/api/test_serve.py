@@ -88,8 +88,9 @@ def test_the_key_comes_in_either_header(keyed):
 
 def test_only_health_needs_no_key(keyed):
     assert keyed.request("GET", "/health").json() == {"status": "ok"}
-    for path in ["/metrics", "/mcp", "/nothing", "/health/../metrics", "/health%00"]:
+    for path in ["/metrics", "/nothing", "/health/../metrics", "/health%00"]:
         assert keyed.request("GET", path).json()["error"]["code"] == "invalid_api_key"
+    assert keyed.request("POST", "/mcp", {}).status == 401
     error = keyed.request("POST", "/v1/messages", MESSAGE).json()["error"]
     assert error["type"] == "authentication_error"
 
