@@ -225,3 +225,15 @@ def test_a_worker_without_a_store_is_refused():
     with worker(GRANITE) as in_place:
         failed = shimmer("plan", GRANITE, "--workers", in_place.address, code=1)
     assert "--store" in error_in(failed.stderr)
+
+
+def test_copies_multiply_the_disk_and_leave_the_speed(wide):
+    one, two = plan(wide, *COLD), plan(wide, *COLD, "--copies", 2)
+    assert (one["copies"], two["copies"]) == (1, 2)
+    assert two["decode_tok_s"] == one["decode_tok_s"]
+    for each in two["workers"]:
+        assert each["disk_bytes"] == pytest.approx(LAYERS * 384 * EXPERT_BYTES / 2, rel=0.001)
+    assert "2 copies of the experts take" in error_in(
+        shimmer("plan", wide, "--copies", 2, "--room", "50GB", code=1).stderr
+    )
+    assert "need 2 workers" in shimmer("plan", wide, "--copies", 2, "--machines", 1, code=2).stderr

@@ -32,7 +32,7 @@ def hub(tmp_path, monkeypatch):
 
 
 @contextlib.contextmanager
-def paused_spread(hub, workers):
+def paused_spread(hub, workers, *flags):
     """A `spread` from the Hub that has stored its first bank, and waits for the second's bytes.
     Gives the process and a function that lets it go on and returns its error."""
     reached, resumed, banks = threading.Event(), threading.Event(), []
@@ -52,7 +52,7 @@ def paused_spread(hub, workers):
         return error_in(stderr)
 
     hub.fault("content", pause, times=1000)
-    command = [SHIMMER, "spread", f"hf://{REPO}", *using(*workers)]
+    command = [SHIMMER, "spread", f"hf://{REPO}", *using(*workers), *flags]
     with background(*command, stderr=subprocess.PIPE, text=True) as process:
         try:
             assert reached.wait(PATIENCE_S)
@@ -86,6 +86,18 @@ def test_a_killed_spread_resumes_on_workers_with_room_for_40_percent_each(hub, t
         assert "shimmer spread tiny" in refusal("run", "tiny", "--tokens", ids(PROMPT))
         assert "lack part" in refusal("run", OLMOE, "--tokens", ids(PROMPT), *using(*workers))
         assert spread("tiny", None) == pytest.approx(0.5, abs=0.01)
+        assert_whole()
+
+
+def test_two_copies_take_one_download_and_resume(hub, tmp_path):
+    with storing(tmp_path, 3) as workers:
+        with paused_spread(hub, workers, "--copies", 2) as (process, _):
+            process.kill()
+        hub.requests.clear()
+        assert spread("tiny", None) == pytest.approx(0.5, abs=0.01)
+        ranges = [each[6:].split("-") for each in hub.ranges(shards(OLMOE)[0].name) if each]
+        assert sum(int(last) - int(first) > BANK_READ_BYTES for first, last in ranges) == 1
+        assert status("tiny")["least_copies"] == 2
         assert_whole()
 
 
