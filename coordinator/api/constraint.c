@@ -34,11 +34,14 @@ struct constraint {
     int32_t think_id;     /* with which the model may open reasoning itself, or -1 */
     int32_t banned_id;    /* which would open a call where none may be made, or -1 */
     size_t padding_left;
-    struct tokens preamble; /* markup that opens the answer after the reasoning */
-    size_t n_preamble;      /* written so far */
+    struct tokens closer;        /* markup that ends the reasoning */
+    struct tokens preamble;      /* markup that opens the answer after it */
+    size_t n_closer, n_preamble; /* written so far */
 
     const struct call_spelling *spelling; /* NULL unless a call may have to be spelled out */
     struct tokens before_name, after_name, after_arguments;
+    struct tokens other_after_name; /* which the model may prefer; mostly there is none */
+    size_t n_marker; /* tokens of `before_name` with which a model may leave its reasoning, or 0 */
     const char *opening; /* of the first token of the arguments */
     size_t first_tool, n_tools;
     struct grammar *names;      /* NULL if there is one tool, whose name is in `before_name` */
@@ -94,12 +97,18 @@ static bool spell_name(struct constraint *constraint, struct error *err)
                        after[after_size - 1] == ' ' && tokenizer_find(tokenizer, " {") >= 0;
     after_size -= keeps_space;
     constraint->opening = keeps_space ? " {" : "{";
+    const char *other = constraint->spelling->after_lone_name;
+    if (other &&
+        !tokenizer_encode(tokenizer, other, strlen(other), &constraint->other_after_name, err))
+        return false;
     if (constraint->n_tools == 1) {
         struct prompt text = {0};
         prompt_append(&text, before, strlen(before), false);
         prompt_append(&text, tool_name(constraint, 0), strlen(tool_name(constraint, 0)), true);
-        prompt_append(&text, after, after_size, false);
-        bool spelled = tokenizer_encode_prompt(tokenizer, &text, &constraint->before_name, err);
+        prompt_append(&text, after, other ? 0 : after_size, false);
+        bool spelled = tokenizer_encode_prompt(tokenizer, &text, &constraint->before_name, err) &&
+                       (!other || tokenizer_encode(tokenizer, after, after_size,
+                                                   &constraint->after_name, err));
         prompt_free(&text);
         return spelled;
     }
@@ -113,7 +122,27 @@ static bool spell_name(struct constraint *constraint, struct error *err)
            tokenizer_encode(tokenizer, after, after_size, &constraint->after_name, err);
 }
 
-static bool plan_call(struct constraint *constraint, struct api_error *error)
+/* The tokens of `before_name` up to the end of a marker that begins calls, or 0. */
+static size_t count_marker_tokens(const struct constraint *constraint,
+                                  const struct reply_markup *markup)
+{
+    const char *before = constraint->spelling->before_name;
+    size_t end = 0;
+    for (size_t i = 0; i < constraint->before_name.count; i++) {
+        size_t size;
+        tokenizer_piece(constraint->model->tokenizer, constraint->before_name.ids[i], &size);
+        end += size;
+        for (const struct reply_rule *rule = markup->rules; rule->marker; rule++) {
+            const char *at = rule->to == REPLY_CALLS ? strstr(before, rule->marker) : NULL;
+            if (at && (size_t)(at - before) + strlen(rule->marker) == end)
+                return i + 1;
+        }
+    }
+    return 0;
+}
+
+static bool plan_call(struct constraint *constraint, struct reply_form form,
+                      struct api_error *error)
 {
     const struct order *order = constraint->order;
     bool is_named = order->tool_choice == TOOLS_NAMED;
@@ -121,6 +150,7 @@ static bool plan_call(struct constraint *constraint, struct api_error *error)
     constraint->n_tools = is_named ? 1 : json_count(order->tools);
     if (!spell_name(constraint, &error->err))
         return false;
+    constraint->n_marker = form.markup ? count_marker_tokens(constraint, form.markup) : 0;
     const char *ending = constraint->spelling->after_json;
     if (!ending)
         return true;
@@ -143,6 +173,17 @@ static int32_t find_think_tag(const struct tokenizer *tokenizer, struct reply_fo
     return id;
 }
 
+/* Of the markers that do nothing but end reasoning, the model's own is the one that is a token. */
+static const char *find_closer(const struct tokenizer *tokenizer, const struct reply_markup *markup)
+{
+    const char *closer = NULL;
+    for (const struct reply_rule *rule = markup->rules; rule->marker; rule++)
+        if ((rule->from == 1u << REPLY_REASONING || rule->to == REPLY_OPENING) &&
+            (!closer || (*rule->marker != '\n' && tokenizer_find(tokenizer, rule->marker) >= 0)))
+            closer = rule->marker;
+    return closer ? closer : "";
+}
+
 static bool plan(struct constraint *constraint, struct served_model *model, struct reply_form form,
                  struct api_error *error)
 {
@@ -157,7 +198,9 @@ static bool plan(struct constraint *constraint, struct served_model *model, stru
     if (form.markup && form.first == REPLY_OPENING)
         constraint->think_id = find_think_tag(model->tokenizer, form);
     const char *preamble = form.markup == &reply_xtml ? XTML_PREAMBLE : "";
-    if (form.first == REPLY_REASONING &&
+    const char *closer = form.markup ? find_closer(model->tokenizer, form.markup) : "";
+    if (!tokenizer_encode(model->tokenizer, closer, strlen(closer), &constraint->closer,
+                          &error->err) ||
         !tokenizer_encode(model->tokenizer, preamble, strlen(preamble), &constraint->preamble,
                           &error->err))
         return false;
@@ -171,7 +214,7 @@ static bool plan(struct constraint *constraint, struct served_model *model, stru
         model->lexicon = lexicon_new(model->tokenizer, model->vocab, &error->err);
     if (model->lexicon && !model->overruns)
         model->overruns = overruns_new(model->tokenizer, model->vocab, &error->err);
-    if (!model->overruns || (constraint->spelling && !plan_call(constraint, error)))
+    if (!model->overruns || (constraint->spelling && !plan_call(constraint, form, error)))
         return false;
     if (must_call)
         return true;
@@ -211,7 +254,9 @@ void constraint_free(struct constraint *constraint)
     free(constraint->arguments);
     grammar_free(constraint->names);
     grammar_free(constraint->json);
+    tokens_free(&constraint->closer);
     tokens_free(&constraint->preamble);
+    tokens_free(&constraint->other_after_name);
     tokens_free(&constraint->before_name);
     tokens_free(&constraint->after_name);
     tokens_free(&constraint->after_arguments);
@@ -291,20 +336,35 @@ static bool is_layout(struct constraint *constraint, enum reply_channel channel,
     return true;
 }
 
+/* A model that would end its turn, or open a call, in its reasoning is made to close that first. */
+static void mask_reasoning(struct constraint *constraint, float *scores)
+{
+    const struct served_model *model = constraint->model;
+    const struct tokens *stop_ids = &model->defaults.stop_ids;
+    int32_t best = likeliest(scores, model->vocab);
+    bool leaves = constraint->n_closer > 0 || tokens_contain(stop_ids, best) ||
+                  (constraint->spelling && best == model->call_tag_id);
+    if (leaves && constraint->n_closer < constraint->closer.count)
+        force(constraint, scores, constraint->closer.ids[constraint->n_closer++]);
+    for (size_t i = 0; i < stop_ids->count; i++)
+        ban(constraint, scores, stop_ids->ids[i]);
+}
+
 /* Masks the scores if the answer proper is yet to begin, and else enters its first stage. */
 static void await_answer(struct constraint *constraint, enum reply_channel channel, float *scores)
 {
-    const struct tokens *stop_ids = &constraint->model->defaults.stop_ids;
     if (channel == REPLY_REASONING) {
-        for (size_t i = 0; i < stop_ids->count; i++)
-            ban(constraint, scores, stop_ids->ids[i]);
+        mask_reasoning(constraint, scores);
+        return;
+    }
+    if (channel == REPLY_CALLS) { /* It went from its reasoning straight into a call. */
+        enter(constraint, constraint->n_marker ? STAGE_BEFORE_NAME : STAGE_FREE);
+        constraint->n_taken = constraint->n_marker;
         return;
     }
     int32_t best = likeliest(scores, constraint->model->vocab);
     const struct tokens *call = &constraint->before_name;
-    if (channel == REPLY_CALLS)
-        enter(constraint, STAGE_FREE); /* It went from its reasoning straight into a call. */
-    else if (constraint->n_preamble < constraint->preamble.count)
+    if (channel == REPLY_OPENING && constraint->n_preamble < constraint->preamble.count)
         force(constraint, scores, constraint->preamble.ids[constraint->n_preamble++]);
     else if (is_layout(constraint, channel, best))
         force(constraint, scores, best);
@@ -315,22 +375,27 @@ static void await_answer(struct constraint *constraint, enum reply_channel chann
     settle(constraint);
 }
 
-/* One name may be the start of another. What follows a name then ends the shorter one: the fixed
- * text or, where there is none, the model's own markup. */
-static int32_t find_name_end(const struct constraint *constraint, const float *scores)
+static float first_score(const struct constraint *constraint, const struct tokens *tokens,
+                         const float *scores)
 {
-    if (constraint->after_name.count > 0)
-        return constraint->after_name.ids[0];
-    int32_t best = likeliest(scores, constraint->model->vocab);
-    size_t size;
-    const char *piece = tokenizer_piece(constraint->model->tokenizer, best, &size);
-    return size > 0 && (*piece == '<' || *piece == '\n') ? best : -1;
+    bool has_one = tokens->count > 0 && (size_t)tokens->ids[0] < constraint->model->vocab;
+    return has_one ? scores[tokens->ids[0]] : -INFINITY;
 }
 
+static void choose_after_name(struct constraint *constraint, const float *scores)
+{
+    struct tokens usual = constraint->after_name, other = constraint->other_after_name;
+    if (first_score(constraint, &other, scores) > first_score(constraint, &usual, scores)) {
+        constraint->after_name = other;
+        constraint->other_after_name = usual;
+    }
+}
+
+/* One name may be the start of another. What follows a name then ends the shorter one. */
 static bool mask_name(struct constraint *constraint, float *scores)
 {
-    constraint->name_end_id =
-        grammar_is_complete(constraint->names) ? find_name_end(constraint, scores) : -1;
+    bool may_end = grammar_is_complete(constraint->names) && constraint->after_name.count > 0;
+    constraint->name_end_id = may_end ? constraint->after_name.ids[0] : -1;
     struct tokens ending = {.ids = &constraint->name_end_id, .count = constraint->name_end_id >= 0};
     return grammar_mask(constraint->names, &ending, scores) > 0;
 }
@@ -357,6 +422,9 @@ bool constraint_mask(struct constraint *constraint, enum reply_channel channel, 
 {
     if (constraint->stage == STAGE_WAITING)
         await_answer(constraint, channel, scores);
+    if (constraint->stage == STAGE_NAME ||
+        (constraint->stage == STAGE_AFTER_NAME && constraint->n_taken == 0))
+        choose_after_name(constraint, scores);
     const struct tokens *fixed = fixed_tokens(constraint);
     if (fixed)
         return force(constraint, scores, fixed->ids[constraint->n_taken]);
@@ -374,25 +442,33 @@ bool constraint_mask(struct constraint *constraint, enum reply_channel channel, 
     }
 }
 
-void constraint_accept(struct constraint *constraint, int32_t id)
+bool constraint_is_in_json(const struct constraint *constraint)
 {
+    return constraint->stage == STAGE_JSON;
+}
+
+bool constraint_accept(struct constraint *constraint, int32_t id)
+{
+    bool followed = true;
     constraint->n_taken++;
     if (constraint->stage == STAGE_NAME && id != constraint->name_end_id) {
-        grammar_accept(constraint->names, id);
+        followed = grammar_accept(constraint->names, id);
         size_t size;
         const char *piece = tokenizer_piece(constraint->model->tokenizer, id, &size);
         buffer_append(&constraint->name, piece, size);
     } else if (constraint->stage == STAGE_NAME) {
         enter(constraint, STAGE_AFTER_NAME);
-        constraint->n_taken = constraint->after_name.count > 0;
+        constraint->n_taken = 1;
     } else if (constraint->stage == STAGE_ARGUMENTS) {
-        grammar_accept(constraint->arguments[constraint->tool], id);
-    } else if (constraint->stage == STAGE_JSON &&
-               (tokens_contain(&constraint->model->defaults.stop_ids, id) ||
-                !grammar_accept(constraint->json, id))) {
-        enter(constraint, STAGE_OVER);
+        followed = grammar_accept(constraint->arguments[constraint->tool], id);
+    } else if (constraint->stage == STAGE_JSON) {
+        if (tokens_contain(&constraint->model->defaults.stop_ids, id))
+            enter(constraint, STAGE_OVER);
+        else
+            followed = grammar_accept(constraint->json, id);
     }
     settle(constraint);
+    return followed;
 }
 
 bool constraint_is_over(const struct constraint *constraint)

@@ -13,6 +13,27 @@ static bool blame(struct api_error *error, const char *param)
     return false;
 }
 
+/* Clients match the opening words of OpenAI's message, to know when to shorten a history. */
+static bool check_length(const struct served_model *model, size_t count, bool is_exact,
+                         const char *param, struct api_error *error)
+{
+    return count < model->context ||
+           api_refuse(error, 400, "context_length_exceeded", param,
+                      "This model's maximum context length is %zu tokens, but the prompt has "
+                      "%s%zu and the answer needs at least one; shorten it, or start the server "
+                      "with a larger --ctx",
+                      model->context, is_exact ? "" : "at least ", count);
+}
+
+/* Tokenizing megabytes would hold up the requests behind this one. */
+static bool check_bytes(const struct served_model *model, const char *text, size_t size,
+                        const char *param, struct api_error *error)
+{
+    return size < model->context ||
+           check_length(model, tokenizer_min_tokens(model->tokenizer, text, size), false, param,
+                        error);
+}
+
 static const struct json *last_text(const struct json *message)
 {
     const struct json *content = json_get(message, "content");
@@ -109,6 +130,8 @@ static bool encode_chat(const struct served_model *model, const struct order *or
     struct prompt prompt = {0};
     bool ok = (render(model, order, &prompt, &error->err) || blame(error, "messages")) &&
               (!order->continued || reopen_message(&prompt, order->continued, error)) &&
+              (order->kind == COMPLETION_COUNT ||
+               check_bytes(model, prompt.text.data, prompt.text.size, "messages", error)) &&
               (tokenizer_encode_prompt(model->tokenizer, &prompt, tokens, &error->err) ||
                blame(error, "messages"));
     if (ok)
@@ -127,10 +150,12 @@ static bool encode_text(const struct served_model *model, const struct json *pro
     if (json_kind(prompt) == JSON_STRING && !model->tokenizer)
         return field_unsupported(error, "prompt",
                                  "this model has no tokenizer; send a list of token ids");
-    if (json_kind(prompt) == JSON_STRING)
-        return tokenizer_encode_document(model->tokenizer, json_string(prompt, ""),
-                                         json_string_size(prompt), tokens, &error->err) ||
-               blame(error, "prompt");
+    const char *text = json_string(prompt, NULL);
+    size_t size = json_string_size(prompt);
+    if (text)
+        return check_bytes(model, text, size, "prompt", error) &&
+               (tokenizer_encode_document(model->tokenizer, text, size, tokens, &error->err) ||
+                blame(error, "prompt"));
     if (json_kind(prompt) != JSON_ARRAY)
         return field_refuse(error, "prompt",
                             "the request needs a 'prompt': a string, a list of token ids, or a "
@@ -148,13 +173,8 @@ static bool check_tokens(const struct served_model *model, const struct tokens *
 {
     if (prompt->count == 0)
         return field_refuse(error, param, "the prompt is empty");
-    /* Clients match the opening words of OpenAI's message, to know when to shorten a history. */
-    if (prompt->count >= model->context)
-        return api_refuse(error, 400, "context_length_exceeded", param,
-                          "This model's maximum context length is %zu tokens, but the prompt has "
-                          "%zu and the answer needs at least one; shorten it, or start the server "
-                          "with a larger --ctx",
-                          model->context, prompt->count);
+    if (!check_length(model, prompt->count, true, param, error))
+        return false;
     for (size_t i = 0; i < prompt->count; i++)
         if ((size_t)prompt->ids[i] >= model->vocab)
             return field_refuse(error, param, "token %zu of the prompt is not an id from 0 to %zu",

@@ -108,9 +108,12 @@ static bool draw(struct turn *turn, const float *logits, const struct tokens *hi
         return error_set(&turn->failure, ERROR_UNSUPPORTED,
                          "no token of this model can go on with the answer as its schema or tool "
                          "demands; loosen the schema");
+    if (constraint_is_in_json(turn->constraint))
+        reply_reader_end_markup(turn->reader);
     *id = sampler_draw(model->sampler, &turn->sampling, model->scores, history, turn->prompt.count);
-    constraint_accept(turn->constraint, *id);
-    return true;
+    return constraint_accept(turn->constraint, *id) ||
+           error_set(&turn->failure, ERROR_UNSUPPORTED,
+                     "the answer could not be held to its schema or tool; simplify the schema");
 }
 
 static void read_token(struct turn *turn, int32_t id)
@@ -156,6 +159,8 @@ bool turn_choose(struct turn *turn, const float *logits, const struct tokens *hi
 void turn_finish(struct turn *turn)
 {
     struct error err;
+    if (turn->reader && turn->tally.finish == FINISHED_LENGTH)
+        reply_reader_cut(turn->reader);
     if (turn->reader && !reply_reader_finish(turn->reader, &err))
         turn->failure = err;
     turn->reader = NULL;

@@ -142,6 +142,8 @@ bool generate(struct runner *runner, struct sequence *sequence, const struct tok
     bool ok =
         logits && decode(runner, sequence, logits, generation, sampler, &transcript, answer, err);
     answer->decode_s = clock_now_s() - started;
+    if (answer->finish != FINISH_STOP)
+        reply_reader_cut(transcript.reader);
     ok = reply_reader_finish(transcript.reader, err) && ok;
     report_news(&transcript);
     sampler_free(sampler);

@@ -206,8 +206,9 @@ static const struct call_syntax *find_calls(const struct chat_format *format)
 
 struct reply_form chat_format_reply(const struct chat_format *format, const struct prompt *prompt)
 {
-    struct reply_form form =
-        reply_form_after(format->encoding ? format->encoding->markup : &reply_think_tags, prompt);
-    form.calls = find_calls(format);
+    const struct call_syntax *calls = find_calls(format);
+    const struct reply_markup *markup = format->encoding ? format->encoding->markup : calls->markup;
+    struct reply_form form = reply_form_after(markup ? markup : &reply_think_tags, prompt);
+    form.calls = calls;
     return form;
 }

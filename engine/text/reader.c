@@ -7,7 +7,7 @@
 struct reply_reader {
     struct reply_splitter splitter;
     struct call_parser parser;
-    bool reads_calls;
+    bool reads_calls, is_cut, lacked_memory;
     reply_part_sink *sink;
     void *context;
 };
@@ -47,6 +47,7 @@ struct reply_reader *reply_reader_new(struct reply_form form, const struct json 
         .context = context,
     };
     reader->splitter.special_sink = take_special;
+    reader->splitter.expects_no_calls = !reader->reads_calls;
     call_parser_start(&reader->parser, form.calls, tools, sink, context);
     if (form.is_continued) {
         reader->parser.state = CALL_OUTSIDE;
@@ -62,18 +63,35 @@ void reply_reader_push(struct reply_reader *reader, const char *bytes, size_t si
 
 enum reply_channel reply_reader_channel(const struct reply_reader *reader)
 {
-    if (reader->parser.state > CALL_OUTSIDE)
-        return REPLY_CALLS;
-    /* Between its think and response elements, Kimi has a tag to write before any content. */
-    if (reader->splitter.channel == REPLY_OPENING && reader->splitter.markup->needs_special)
-        return REPLY_REASONING;
-    return reader->splitter.channel;
+    return reader->reads_calls && reader->parser.state > CALL_OUTSIDE ? REPLY_CALLS
+                                                                      : reader->splitter.channel;
+}
+
+static void end_calls(struct reply_reader *reader)
+{
+    if (reader->reads_calls && !call_parser_finish(&reader->parser))
+        reader->lacked_memory = true;
+    reader->reads_calls = false;
+}
+
+void reply_reader_end_markup(struct reply_reader *reader)
+{
+    reply_splitter_end_markup(&reader->splitter);
+    end_calls(reader);
+}
+
+void reply_reader_cut(struct reply_reader *reader)
+{
+    reader->is_cut = true;
 }
 
 bool reply_reader_finish(struct reply_reader *reader, struct error *err)
 {
     bool ok = reply_splitter_finish(&reader->splitter, err);
-    ok = (call_parser_finish(&reader->parser) || error_no_memory(err, "a tool call")) && ok;
+    if (reader->is_cut && reply_reader_channel(reader) == REPLY_CALLS)
+        call_parser_cut(&reader->parser);
+    end_calls(reader);
+    ok = (!reader->lacked_memory || error_no_memory(err, "a tool call")) && ok;
     free(reader);
     return ok;
 }

@@ -27,6 +27,11 @@ void reply_reader_push(struct reply_reader *reader, const char *bytes, size_t si
                        bool is_special);
 /* The channel that the next bytes would go to. */
 enum reply_channel reply_reader_channel(const struct reply_reader *reader);
+/* All that follows is content, whatever markers it has: for an answer that is held to JSON. */
+void reply_reader_end_markup(struct reply_reader *reader);
+/* Says, before finishing, that a limit stopped the model. The half of a tag, name or key that it
+ * was writing is then no content. */
+void reply_reader_cut(struct reply_reader *reader);
 /* Lets out what was held back, and frees the reader. Fails if it ever ran out of memory. */
 bool reply_reader_finish(struct reply_reader *reader, struct error *err);
 
@@ -38,6 +43,8 @@ struct call_spelling {
     /* If the arguments that follow are one JSON object, what comes after it and ends the calls.
      * NULL if they are in a markup of the model's own. */
     const char *after_json;
+    /* What stands for `after_name` in a call without arguments, or NULL if it is the same. */
+    const char *after_lone_name;
 };
 
 /* NULL if the model has no known way to call tools. */

@@ -38,6 +38,7 @@ static const struct reply_rule xtml_rules[] = {
     {0},
 };
 
+static const struct reply_markup no_markup = {&think_tag_rules[COUNT_OF(think_tag_rules) - 1]};
 const struct reply_markup reply_think_tags = {think_tag_rules, .pads_markers = true};
 const struct reply_markup reply_dsml = {dsml_rules};
 const struct reply_markup reply_xtml = {xtml_rules, .needs_special = true};
@@ -58,8 +59,7 @@ struct reply_form reply_form_after(const struct reply_markup *markup, const stru
 
 struct reply_splitter reply_splitter_start(struct reply_form form, reply_sink *sink, void *context)
 {
-    static const struct reply_markup none = {&think_tag_rules[COUNT_OF(think_tag_rules) - 1]};
-    const struct reply_markup *markup = form.markup ? form.markup : &none;
+    const struct reply_markup *markup = form.markup ? form.markup : &no_markup;
     return (struct reply_splitter){
         .markup = markup,
         .channel = form.first,
@@ -74,8 +74,9 @@ static const struct reply_rule *rule_at(const struct reply_splitter *splitter, s
 {
     if (splitter->markup->needs_special && !splitter->special.data[at])
         return NULL;
+    bool skips_calls = splitter->expects_no_calls && splitter->channel == REPLY_REASONING;
     for (const struct reply_rule *rule = splitter->markup->rules; rule->marker; rule++)
-        if ((rule->from & 1u << splitter->channel) &&
+        if ((rule->from & 1u << splitter->channel) && !(skips_calls && rule->to == REPLY_CALLS) &&
             memcmp(splitter->held.data + at, rule->marker,
                    min_size(strlen(rule->marker), splitter->held.size - at)) == 0)
             return rule;
@@ -145,6 +146,13 @@ void reply_splitter_push(struct reply_splitter *splitter, const char *bytes, siz
         text_stream_push(&splitter->characters, bytes, size, &splitter->held);
     }
     drain(splitter, is_special, false);
+}
+
+void reply_splitter_end_markup(struct reply_splitter *splitter)
+{
+    drain(splitter, false, true);
+    splitter->markup = &no_markup;
+    splitter->channel = REPLY_CONTENT;
 }
 
 bool reply_splitter_finish(struct reply_splitter *splitter, struct error *err)

@@ -47,6 +47,7 @@ struct reply_splitter {
     const struct reply_markup *markup;
     enum reply_channel channel;
     bool in_padding;
+    bool expects_no_calls; /* so a call's marker does not end the reasoning */
     reply_sink *sink;
     reply_sink *special_sink; /* if set, it gets the special tokens that are part of no marker */
     void *context;
@@ -60,5 +61,7 @@ struct reply_splitter reply_splitter_start(struct reply_form form, reply_sink *s
  * and no call is dropped. */
 void reply_splitter_push(struct reply_splitter *splitter, const char *bytes, size_t size,
                          bool is_special);
+/* Lets out what was held back. All that follows is content, whatever markers it has. */
+void reply_splitter_end_markup(struct reply_splitter *splitter);
 /* Lets out what was held back, and frees the splitter. Fails if it ever ran out of memory. */
 bool reply_splitter_finish(struct reply_splitter *splitter, struct error *err);

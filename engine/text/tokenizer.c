@@ -1,5 +1,6 @@
 /* Encoding, in the reference's order: raw added tokens, the normaliser, normalised added tokens,
  * the pre-tokenizer, and BPE on each word. */
+#include "engine/base/common.h"
 #include "engine/base/utf8.h"
 #include "engine/text/jinja/str.h"
 #include "engine/text/tokenizer/parts.h"
@@ -134,6 +135,37 @@ bool tokenizer_encode_prompt(struct tokenizer *tokenizer, const struct prompt *p
 {
     struct marked_text text = {prompt->text.data, prompt->literal.data, prompt->text.size};
     return prompt_check(prompt, err) && encode(tokenizer, text, &prompt->cuts, out, err);
+}
+
+static bool may_drop_text(const struct tokenizer *tokenizer)
+{
+    bool drops = false;
+    for (size_t i = 0; i < tokenizer->normalizer.n_steps; i++)
+        drops |= tokenizer->normalizer.steps[i].kind != NORMALIZE_NFC;
+    for (size_t i = 0; i < tokenizer->pretokenizer.n_steps; i++)
+        drops |= tokenizer->pretokenizer.steps[i].kind == SPLIT_REMOVED;
+    for (size_t i = 0; i < tokenizer->added_names.count; i++)
+        drops |= tokenizer->added_names.tokens[i].lstrip || tokenizer->added_names.tokens[i].rstrip;
+    return drops;
+}
+
+size_t tokenizer_min_tokens(const struct tokenizer *tokenizer, const char *text, size_t size)
+{
+    if (may_drop_text(tokenizer))
+        return 0;
+    size_t longest = 1, n_kept = 0;
+    bool has_token[256] = {0};
+    for (size_t id = 0; id < tokenizer_size(tokenizer); id++) {
+        size_t length;
+        const char *piece = tokenizer_piece(tokenizer, (int32_t)id, &length);
+        longest = max_size(longest, length);
+        if (length == 1)
+            has_token[(unsigned char)*piece] = true;
+    }
+    for (size_t at = 0; at < size; at++)
+        n_kept += has_token[(unsigned char)text[at]];
+    /* NFC at most makes 7 bytes into 2. */
+    return n_kept / longest / (tokenizer->normalizer.n_steps > 0 ? 4 : 1);
 }
 
 size_t tokenizer_size(const struct tokenizer *tokenizer)

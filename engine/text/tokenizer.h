@@ -23,6 +23,10 @@ bool tokenizer_encode_document(struct tokenizer *tokenizer, const char *text, si
 bool tokenizer_encode_prompt(struct tokenizer *tokenizer, const struct prompt *prompt,
                              struct tokens *out, struct error *err);
 
+/* A count that the text's tokens are sure to reach, found without encoding it. It is 0 for a
+ * tokenizer that may drop any amount of text. */
+size_t tokenizer_min_tokens(const struct tokenizer *tokenizer, const char *text, size_t size);
+
 /* One more than the highest id. A model may have more rows than this. */
 size_t tokenizer_size(const struct tokenizer *tokenizer);
 /* The id of the token with exactly this text, or -1. */

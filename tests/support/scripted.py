@@ -20,6 +20,7 @@ from support.checkpoints import SMALLEST, copy, editing_json, editing_tensors
 
 END = "<|end_of_turn|>"
 FALLBACKS = [END, '"', "}", "]", ",", ":", "1"]
+CALL_TAGS = ("<tool_call>", "</tool_call>")
 TEMPLATE = r"""
 {%- if tools %}{{ '<|turn|>tools\n' }}{{ tools | tojson }}{{ '<|end_of_turn|>' }}{% endif %}
 {%- if reasoning_effort %}{{ 'effort: ' ~ reasoning_effort }}{% endif %}
@@ -51,37 +52,43 @@ def _spelled(piece):
     return "".join(chr(byte if byte in plain else 256 + moved.index(byte)) for byte in data)
 
 
-def _tokenizer(scripts):
-    pieces = [_spelled(piece) for script in scripts.values() for piece in script]
+def _tokenizer(scripts, opener, added, special):
+    whole = {*added, *special}
+    pieces = [_spelled(p) for script in scripts.values() for p in script if p not in whole]
     words = dict.fromkeys([*sorted(pre_tokenizers.ByteLevel.alphabet()), *pieces])
     tokenizer = Tokenizer(models.BPE({word: i for i, word in enumerate(words)}, []))
     tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
     tokenizer.decoder = decoders.ByteLevel()
-    tokenizer.add_special_tokens([END, "<|turn|>"])
-    added = ["<tool_call>", "</tool_call>"]
-    added += [cue(name) + ending for name in scripts for ending in ("", "<think>")]
+    tokenizer.add_special_tokens([END, "<|turn|>", *special])
+    added = [*added, *(cue(name) + ending for name in scripts for ending in ("", opener))]
     tokenizer.add_tokens([AddedToken(text, normalized=False) for text in added])
     return tokenizer
 
 
-def _successors(scripts, tokenizer):
+def _successors(scripts, tokenizer, opener):
     successors = {}
+    whole = {token.content for token in tokenizer.get_added_tokens_decoder().values()}
     for name, script in scripts.items():
-        for start in (cue(name), cue(name) + "<think>"):
-            chain = [start, *map(_spelled, script), END]
+        for start in (cue(name), cue(name) + opener):
+            chain = [start, *(p if p in whole else _spelled(p) for p in script), END]
             for before, after in itertools.pairwise(map(tokenizer.token_to_id, chain)):
                 known = successors.setdefault(before, after)
                 assert known == after, f"{tokenizer.id_to_token(before)!r} has two successors"
     return successors
 
 
-def scripted_model(target, scripts):
-    """`scripts` gives each name's pieces, as text or bytes. Returns the folder."""
-    tokenizer = _tokenizer(scripts)
-    successors = _successors(scripts, tokenizer)
+def scripted_model(
+    target, scripts, template=TEMPLATE, opener="<think>", added=CALL_TAGS, special=()
+):
+    """`scripts` gives each name's pieces, as text or bytes. Returns the folder.
+
+    Another `template` brings its `opener` of reasoning, and its `added` and `special` tokens.
+    """
+    tokenizer = _tokenizer(scripts, opener, added, special)
+    successors = _successors(scripts, tokenizer, opener)
     vocab, hidden = tokenizer.get_vocab_size(), (len(successors) // 32 + 1) * 32
     tokenizer.save(str(copy(SMALLEST, target) / "tokenizer.json"))
-    (target / "chat_template.jinja").write_text(TEMPLATE.replace("NAMES", repr(list(scripts))))
+    (target / "chat_template.jinja").write_text(template.replace("NAMES", repr(list(scripts))))
     (target / "generation_config.json").unlink()
     with editing_json(target / "config.json") as config:
         sizes = {config["hidden_size"]: hidden, config["vocab_size"]: vocab}

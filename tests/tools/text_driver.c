@@ -48,6 +48,13 @@ static bool run_document(const struct json *text)
                                                json_string_size(text), &ids, &err));
 }
 
+static bool run_min_tokens(const struct json *text)
+{
+    buffer_printf(&out, "%zu",
+                  tokenizer_min_tokens(tokenizer, json_string(text, ""), json_string_size(text)));
+    return true;
+}
+
 /* The parts are in turn a template's and literal. */
 static bool run_prompt(const struct json *parts)
 {
@@ -196,11 +203,17 @@ static const struct {
     bool (*run)(const struct json *argument);
     bool needs_tokenizer;
 } operations[] = {
-    {"open", run_open, false},         {"encode", run_encode, true},
-    {"document", run_document, true},  {"prompt", run_prompt, true},
-    {"decode", run_decode, true},      {"find", run_find, true},
-    {"chat", run_chat, true},          {"split", run_split, true},
-    {"defaults", run_defaults, false}, {"distribution", run_distribution, false},
+    {"open", run_open, false},
+    {"encode", run_encode, true},
+    {"document", run_document, true},
+    {"prompt", run_prompt, true},
+    {"decode", run_decode, true},
+    {"find", run_find, true},
+    {"chat", run_chat, true},
+    {"split", run_split, true},
+    {"defaults", run_defaults, false},
+    {"distribution", run_distribution, false},
+    {"min_tokens", run_min_tokens, true},
 };
 
 static bool run(const struct json *request)

@@ -5,18 +5,18 @@
 #include "engine/text/calls/types.h"
 
 /* A key without a value is no argument, but the model wrote it. */
-static void keep_loose_key(struct call_writer *writer, const struct member_scanner *scanner)
+static void keep_loose_key(struct json_call *call, const struct member_scanner *scanner)
 {
-    if (writer->in_call && member_scanner_has_loose_key(scanner))
-        call_writer_content(writer, scanner->key.data, scanner->key.size);
+    if (call->writer->in_call && !call->is_cut && member_scanner_has_loose_key(scanner))
+        call_writer_content(call->writer, scanner->key.data, scanner->key.size);
 }
 
 static void end_arguments(struct json_call *call)
 {
-    if (call->inner.state == IN_STRING) /* It may have been cut in an escape. */
+    if (call->inner.state == IN_STRING && !call->is_cut) /* It may have ended in an escape. */
         call_writer_value(call->writer, call->inner.escape, call->inner.escape_size);
     call_writer_end_value(call->writer);
-    keep_loose_key(call->writer, &call->inner);
+    keep_loose_key(call, &call->inner);
     member_scanner_reset(&call->inner);
 }
 
@@ -109,7 +109,7 @@ void json_call_end(struct json_call *call)
         end_field(call);
     pass_waiting(call);
     end_arguments(call);
-    keep_loose_key(call->writer, &call->outer);
+    keep_loose_key(call, &call->outer);
     member_scanner_reset(&call->outer);
     buffer_truncate(&call->waiting, 0);
     call->field = FIELD_NAME;

@@ -216,6 +216,24 @@ void call_parser_take(struct call_parser *parser, const char *character, size_t 
     drain(parser, false);
 }
 
+/* Whether what is unsure could as well be an answer: JSON without a marker, or words on a tag. */
+static bool may_be_prose(struct call_parser *parser)
+{
+    if (parser->state == CALL_NAME)
+        return strpbrk(buffer_text(finish_word(parser)), " \t\r\n") != NULL;
+    return parser->state == CALL_JSON && parser->json.is_bare && !parser->writer.in_call &&
+           !parser->follows_call;
+}
+
+void call_parser_cut(struct call_parser *parser)
+{
+    if (may_be_prose(parser))
+        return;
+    parser->n_held = 0;
+    buffer_truncate(&parser->unsure, 0);
+    parser->json.is_cut = true;
+}
+
 bool call_parser_finish(struct call_parser *parser)
 {
     drain(parser, true);

@@ -27,6 +27,8 @@ void call_parser_start(struct call_parser *parser, const struct call_syntax *syn
 /* Takes one character. A special token's are dropped from content. */
 void call_parser_take(struct call_parser *parser, const char *character, size_t size,
                       bool is_special);
+/* Drops the unfinished markup of a call that a limit stopped. Only finishing may follow. */
+void call_parser_cut(struct call_parser *parser);
 /* Ends any call, lets out what was held back, and frees the parser. False if it ever ran out of
  * memory. */
 bool call_parser_finish(struct call_parser *parser);

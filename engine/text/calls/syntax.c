@@ -113,12 +113,13 @@ static const struct call_rule xtml_rules[] = {
 };
 
 const struct call_syntax call_syntax_deepseek_v41 = {
-    dsml_rules, {"\n\n<｜DSML｜ calls>\n<｜DSML｜ invoke name=\"", "\">\n"}};
+    dsml_rules, {"\n\n<｜DSML｜ calls>\n<｜DSML｜ invoke name=\"", "\">\n"}, &reply_dsml};
 const struct call_syntax call_syntax_deepseek_v4 = {
-    dsml_rules, {"\n\n<｜DSML｜tool_calls>\n<｜DSML｜invoke name=\"", "\">\n"}};
+    dsml_rules, {"\n\n<｜DSML｜tool_calls>\n<｜DSML｜invoke name=\"", "\">\n"}, &reply_dsml};
 const struct call_syntax call_syntax_xtml = {
     xtml_rules,
     {"<|close|>response<|sep|><|open|>tools<|sep|><|open|>call tool=\"", "\" index=\"1\"<|sep|>"},
+    &reply_xtml,
     .is_xtml = true};
 const struct call_syntax call_syntax_json_list = {
     json_list_rules,
@@ -128,7 +129,8 @@ const struct call_syntax call_syntax_json_list = {
 static const struct call_syntax json_object = {
     json_object_rules, {"<tool_call>\n{\"name\": \"", "\", \"arguments\": ", "}\n</tool_call>"}};
 static const struct call_syntax function = {function_rules, {"<tool_call>\n<function=", ">\n"}};
-static const struct call_syntax glm = {key_value_rules, {"<tool_call>", ""}};
+static const struct call_syntax glm = {
+    key_value_rules, {"<tool_call>", "<arg_key>", .after_lone_name = "</tool_call>"}};
 static const struct call_syntax hy3_plain = {key_value_rules,
                                              {"<tool_calls>\n<tool_call>", "<tool_sep>\n"}};
 static const struct call_syntax hy3 = {

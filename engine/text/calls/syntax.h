@@ -29,6 +29,7 @@ struct call_rule {
 struct call_syntax {
     const struct call_rule *rules; /* ends with a NULL marker */
     struct call_spelling spelling;
+    const struct reply_markup *markup; /* of the rest of the reply; NULL for think tags */
     bool is_xtml;    /* "<|" in a marker is a special token's, and names have &amp; and &quot; */
     bool takes_bare; /* a reply that starts with JSON that names a tool needs no marker */
 };

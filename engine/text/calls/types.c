@@ -3,6 +3,7 @@
 #include "engine/base/common.h"
 #include "engine/text/conversation.h"
 
+#include <math.h>
 #include <stdlib.h>
 
 /* The schemas looked at for one argument. It bounds cycles of $ref, and their fan-out. */
@@ -43,7 +44,6 @@ static const struct json *resolve(const struct json *root, const char *pointer)
     return *pointer ? NULL : root;
 }
 
-/* JSON Schema counts 1.0 as an integer, so the two kinds of number are not told apart. */
 #define NUMBER (TYPE(JSON_INT) | TYPE(JSON_FLOAT))
 
 static unsigned types_named(const struct json *name)
@@ -52,8 +52,8 @@ static unsigned types_named(const struct json *name)
         const char *name;
         unsigned types;
     } names[] = {
-        {"string", TYPE(JSON_STRING)}, {"integer", NUMBER},       {"number", NUMBER},
-        {"boolean", TYPE(JSON_BOOL)},  {"null", TYPE(JSON_NULL)}, {"object", TYPE(JSON_OBJECT)},
+        {"string", TYPE(JSON_STRING)}, {"integer", TYPE(JSON_INT)}, {"number", NUMBER},
+        {"boolean", TYPE(JSON_BOOL)},  {"null", TYPE(JSON_NULL)},   {"object", TYPE(JSON_OBJECT)},
         {"array", TYPE(JSON_ARRAY)},
     };
     for (size_t i = 0; i < COUNT_OF(names); i++)
@@ -211,7 +211,10 @@ unsigned type_of_text(const char *text, size_t size)
         return TYPE(JSON_STRING);
     case 'n':
         return TYPE(JSON_NULL);
-    default:
-        return *start == 't' || *start == 'f' ? TYPE(JSON_BOOL) : NUMBER;
+    case 't':
+    case 'f':
+        return TYPE(JSON_BOOL);
+    default: /* JSON Schema counts 1.0 as an integer. */
+        return fmod(strtod(start, NULL), 1) == 0 ? NUMBER : TYPE(JSON_FLOAT);
     }
 }
