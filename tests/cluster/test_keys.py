@@ -234,12 +234,12 @@ def test_a_models_name_and_id_stay_in_the_store(tmp_path):
         dealer.linger = 0
         dealer.connect(f"tcp://{started.address}")
         for number, name in enumerate(names):
-            model = {1: wire.Fixed(2**64 - 1 - number), 2: wire.Fixed(number), 3: name, 4: [bank]}
+            model = {1: wire.Fixed(2**64 - 1 - 256 * number), 2: wire.Fixed(1), 3: name, 4: [bank]}
             assert wire.ask(dealer, wire.CREATE, model)[0] == wire.DONE
         assert "\x1b" not in shimmer("status", *using(started)).stdout
         assert len(status(*using(started))["workers"][0]["drives"][0]["models"]) == len(names)
     made = {str(path.relative_to(tmp_path)) for path in tmp_path.rglob("*") if path.is_file()}
-    models = {f"stores/0/{2**64 - 1 - number:x}/model" for number in range(len(names))}
+    models = {f"stores/0/{2**64 - 1 - 256 * number:x}/model" for number in range(len(names))}
     assert made == models | {"stores/0/shimmer-store.json"}
 
 
