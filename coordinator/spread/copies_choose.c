@@ -110,6 +110,10 @@ void copies_choose(struct placement *placement, const struct bank *banks, size_t
             basin.limits[i] = fmax(room - (double)first_bytes[i], 0) / total;
         }
         if (fill_to(placement, &basin, (double)n_copies - 1))
-            return;
+            break;
     }
+    /* What an idle drive's weight alone brought it is no share. */
+    for (size_t i = 0; i < placement->n_targets; i++)
+        if (placement->targets[i].copy_share < 16 * IDLE_WEIGHT)
+            placement->targets[i].copy_share = 0;
 }

@@ -233,6 +233,8 @@ def test_copies_multiply_the_disk_and_leave_the_speed(wide):
     assert two["decode_tok_s"] == one["decode_tok_s"]
     for each in two["workers"]:
         assert each["disk_bytes"] == pytest.approx(LAYERS * 384 * EXPERT_BYTES / 2, rel=0.001)
+    uneven = plan(wide, "--copies", 2, "--drive", "7GB,3GB,3GB,30MB")
+    assert uneven["workers"][3]["disk_bytes"] == 0
     assert "2 copies of the experts take" in error_in(
         shimmer("plan", wide, "--copies", 2, "--room", "50GB", code=1).stderr
     )
