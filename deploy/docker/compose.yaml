@@ -25,6 +25,10 @@ x-worker: &worker
   # security_opt: ["no-new-privileges:true", "seccomp=./io_uring.json"]
   ulimits: {memlock: 67108864}
   restart: unless-stopped
+  healthcheck: # Listening on port 7575.
+    test: [CMD, grep, -qsE, ":1D97 0+:0000 0A", /proc/net/tcp, /proc/net/tcp6]
+    interval: 5s
+    start_period: 1m
   depends_on:
     key: {condition: service_completed_successfully}
 
@@ -57,7 +61,10 @@ services:
       - --workers=worker1:7575,worker2:7575,worker3:7575
       - --key-file=/key/cluster.key
     environment: [HF_TOKEN]
-    depends_on: [worker1, worker2, worker3]
+    depends_on:
+      worker1: {condition: service_healthy}
+      worker2: {condition: service_healthy}
+      worker3: {condition: service_healthy}
 
   serve:
     <<: *coordinator
