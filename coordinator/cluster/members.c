@@ -10,7 +10,8 @@
 #define LONGEST_PAUSE_S 30.0
 #define PROVEN_S 5.0
 #define MOST_DAMAGED 8
-#define FORGIVE_S 30.0
+#define FORGIVE_S 5.0
+#define WARN_S 60.0
 /* Time is counted in waits, since a pause of this whole machine says nothing about a worker. */
 #define WAIT_MS 50
 #define CONNECT_WAITS 60
@@ -31,6 +32,24 @@ static void forgive(struct members *members, size_t worker)
     members->items[worker].n_damaged = 0;
 }
 
+static void forgive_all(struct members *members)
+{
+    for (size_t worker = 0; worker < members->links->count; worker++)
+        forgive(members, worker);
+    atlas_assign(&members->atlas);
+    members->forgive_s = 0;
+    members->has_old_damage = false;
+}
+
+/* Damage from earlier steps may have been repaired, and where there is no other copy it has to be
+ * tried. */
+static void reassign(struct members *members)
+{
+    atlas_assign(&members->atlas);
+    if (!members->atlas.is_whole && members->has_old_damage)
+        forgive_all(members);
+}
+
 void members_drop(struct members *members, size_t worker, const struct error *why)
 {
     struct member *member = &members->items[worker];
@@ -45,7 +64,7 @@ void members_drop(struct members *members, size_t worker, const struct error *wh
     member->n_failures++;
     links_abandon_one(members->links, worker);
     members->atlas.up[worker] = false;
-    atlas_assign(&members->atlas);
+    reassign(members);
     if (members->atlas.is_whole)
         log_warning("%s. Going on without it until it is back", why->message);
 }
@@ -61,10 +80,14 @@ void members_avoid(struct members *members, size_t source, size_t bank, size_t e
     }
     members->latest_fault = *why;
     atlas->sources[source].sound[atlas->first_expert[bank] + expert] = 0;
-    atlas_assign(atlas);
-    members->forgive_s = members->forgive_s ? members->forgive_s : clock_now_s() + FORGIVE_S;
-    if (atlas->is_whole && members->items[worker].n_damaged == 1)
-        log_warning("%s. Using another copy of that", why->message);
+    double now_s = clock_now_s();
+    members->forgive_s = members->forgive_s ? members->forgive_s : now_s + FORGIVE_S;
+    reassign(members);
+    bool is_news = now_s >= members->items[worker].warn_s;
+    if (atlas->is_whole)
+        log_line(is_news ? LOG_WARNING : LOG_DEBUG, "%s. Using another copy of that", why->message);
+    if (is_news)
+        members->items[worker].warn_s = now_s + WARN_S;
 }
 
 static bool ask_ping(struct members *members, size_t worker)
@@ -275,15 +298,12 @@ void members_close(struct members *members)
     free(members);
 }
 
-/* Damage may have been repaired, and where there is no other copy it has to be tried. */
 static void forgive_if_due(struct members *members)
 {
-    if (!members->forgive_s || (members->atlas.is_whole && clock_now_s() < members->forgive_s))
-        return;
-    for (size_t worker = 0; worker < members->links->count; worker++)
-        forgive(members, worker);
-    atlas_assign(&members->atlas);
-    members->forgive_s = 0;
+    members->has_old_damage = members->forgive_s != 0;
+    if (members->has_old_damage &&
+        (!members->atlas.is_whole || clock_now_s() >= members->forgive_s))
+        forgive_all(members);
 }
 
 bool members_prepare(struct members *members, struct error *err)

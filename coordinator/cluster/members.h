@@ -19,7 +19,7 @@ struct member {
     struct error fault; /* why it is down */
     uint64_t n_failures;
     size_t n_damaged; /* experts, since they were last tried */
-    double joined_s, retry_s, pause_s;
+    double joined_s, retry_s, pause_s, warn_s;
     /* The questions that it has not answered yet: an Open for each copy, then a Ping. */
     uint64_t open_ids[MAX_COPIES], ping_id;
     double asked_s;
@@ -32,7 +32,8 @@ struct members {
     struct atlas atlas;
     uint64_t handles[MAX_SOURCES];
     struct member items[MAX_WORKERS];
-    double forgive_s; /* when damaged experts are tried again, or 0 */
+    double forgive_s;    /* when damaged experts are tried again, or 0 */
+    bool has_old_damage; /* from before this step */
     struct error latest_fault;
     struct tracker tracker;
     bool is_open;

@@ -30,7 +30,7 @@ enum reply_channel reply_reader_channel(const struct reply_reader *reader);
 /* All that follows is content, whatever markers it has: for an answer that is held to JSON. */
 void reply_reader_end_markup(struct reply_reader *reader);
 /* Says, before finishing, that a limit stopped the model. The half of a tag, name or key that it
- * was writing is then no content. */
+ * was writing is then no content, and the arguments of an unfinished call stay unclosed. */
 void reply_reader_cut(struct reply_reader *reader);
 /* Lets out what was held back, and frees the reader. Fails if it ever ran out of memory. */
 bool reply_reader_finish(struct reply_reader *reader, struct error *err);

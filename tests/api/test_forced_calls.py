@@ -108,7 +108,7 @@ def test_a_limit_in_a_key_or_a_name_gives_no_content(client):
     fields = {"tools": TOOLS, "tool_choice": NAMED}
     tokens = tokens_of(chat(client, "closes", logprobs=True, **fields))
     in_name = next(i for i in range(len(tokens)) if tokens[i : i + 3] == [b"r", b"u", b"n"]) + 2
-    for limit, made in [(len(tokens) - 1, [("run", "{}")]), (in_name, [])]:
+    for limit, made in [(len(tokens) - 1, [("run", "")]), (in_name, [])]:
         reply = chat(client, "closes", max_tokens=limit, **fields)
         assert (said(reply), calls(reply)) == (("Hm.", "", "length"), made)
 

@@ -8,7 +8,7 @@ import subprocess
 import pytest
 
 from support.checkpoints import PROMPT, QWEN
-from support.programs import BUILD
+from support.faults import FAIL, STALL, emulated_drive
 from support.runs import assert_same_bits, error_in, run
 from support.stores import shares, spread
 from support.workers import (
@@ -21,27 +21,17 @@ from support.workers import (
     worker,
 )
 
-FAIL, STALL = signal.SIGUSR1, signal.SIGUSR2  # Each switches its fault on, and then off.
 LONGER_THAN_SILENCE_S = 6.5
 
 
 @contextlib.contextmanager
 def worker_on_drive(folder, mb_per_s):
     """A worker without a cache, and the process that is its drive."""
-    backing, mount = folder / "backing", folder / "mount"
-    backing.mkdir(parents=True)
-    mount.mkdir()
-    command = [BUILD / "tests" / "slowdisk", backing, mount, mb_per_s]
-    with background(*command, stdout=subprocess.DEVNULL) as drive:
-        wait_until(lambda: os.path.ismount(mount) or drive.poll() is not None, "the drive")
-        if drive.poll() is not None:
-            pytest.skip("FUSE cannot mount here")
-        try:
-            with worker(None, "--store", mount, "--cache", 0) as started:
-                yield started, drive
-        finally:
-            drive.terminate()
-            drive.wait(PATIENCE_S)
+    with (
+        emulated_drive(folder, mb_per_s) as drive,
+        worker(None, "--store", folder / "mount", "--cache", 0) as started,
+    ):
+        yield started, drive
 
 
 def test_a_read_that_takes_seconds_leaves_the_worker_a_member(tmp_path):

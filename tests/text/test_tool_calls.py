@@ -245,14 +245,15 @@ def test_a_limit_leaks_no_markup(folder, name):
     start = re.search(r"<tool_calls?[:\w]*>|<｜DSML｜|<\|open\|>tools", reply).end()
     tokens = [range(m.start() + 1, m.end()) for m in re.finditer(r"<\|\w+\|>", reply)]
     ends = [end for end in range(start, len(reply) + 1) if not any(end in t for t in tokens)]
-    found = read(folder(name), REQUEST, [reply[:end] for end in ends], is_cut=True)
+    [(_, _, whole_calls)] = read_raw(folder(name), REQUEST, [reply])
+    found = read_raw(folder(name), REQUEST, [reply[:end] for end in ends], is_cut=True)
     for reasoning, content, calls in found:
         assert (reasoning, content) == SHORT[:2]
-        for (called, arguments), (_, whole) in zip(calls, SHORT[2], strict=False):
+        # No proper start of a JSON object is valid JSON.
+        for (called, arguments), (_, whole) in zip(calls, whole_calls, strict=False):
             assert called == "run"
-            assert arguments.keys() <= whole.keys()
-            assert whole.get("text", "").startswith(arguments.get("text", ""))
-    assert found[-1] == SHORT
+            assert whole.startswith(arguments)
+    assert found[-1][2] == whole_calls
 
 
 @pytest.mark.parametrize(
@@ -318,7 +319,7 @@ def test_mutated_replies_give_objects_and_keep_their_words(folder, name):
         assert all(isinstance(arguments, dict) for _, arguments in found[2]), reply
     for reply, found in zip(replies, read_raw(folder(name), REQUEST, replies), strict=True):
         assert "Ж" in str(found), reply
-    read(folder(name), REQUEST, replies, is_cut=True)
+    read_raw(folder(name), REQUEST, replies, is_cut=True)
     read(folder(name), REQUEST, replies[:4], every_cut=True)
 
 

@@ -7,13 +7,13 @@
 /* A key without a value is no argument, but the model wrote it. */
 static void keep_loose_key(struct json_call *call, const struct member_scanner *scanner)
 {
-    if (call->writer->in_call && !call->is_cut && member_scanner_has_loose_key(scanner))
+    if (call->writer->in_call && member_scanner_has_loose_key(scanner))
         call_writer_content(call->writer, scanner->key.data, scanner->key.size);
 }
 
 static void end_arguments(struct json_call *call)
 {
-    if (call->inner.state == IN_STRING && !call->is_cut) /* It may have ended in an escape. */
+    if (call->inner.state == IN_STRING) /* It may have ended in an escape. */
         call_writer_value(call->writer, call->inner.escape, call->inner.escape_size);
     call_writer_end_value(call->writer);
     keep_loose_key(call, &call->inner);

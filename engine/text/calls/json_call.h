@@ -16,7 +16,6 @@ struct json_call {
         FIELD_OTHER, /* taken for an argument */
     } field;
     bool is_broken;        /* the arguments stopped being JSON, and the rest of them is content */
-    bool is_cut;           /* by a limit, so an unfinished key or escape is no mistake to keep */
     struct buffer value;   /* of a field other than the arguments */
     struct buffer waiting; /* arguments that came before the name */
 };

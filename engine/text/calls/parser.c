@@ -225,13 +225,18 @@ static bool may_be_prose(struct call_parser *parser)
            !parser->follows_call;
 }
 
+static void discard(void *context, enum reply_part part, const char *text, size_t size)
+{
+    (void)context, (void)part, (void)text, (void)size;
+}
+
+/* The call stays unclosed: with its quote and brace supplied, `rm -rf /tmp/x` cut short would pass
+ * for a whole command. */
 void call_parser_cut(struct call_parser *parser)
 {
     if (may_be_prose(parser))
         return;
-    parser->n_held = 0;
-    buffer_truncate(&parser->unsure, 0);
-    parser->json.is_cut = true;
+    parser->writer.sink = discard;
 }
 
 bool call_parser_finish(struct call_parser *parser)
