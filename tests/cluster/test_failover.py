@@ -17,7 +17,9 @@ from support.workers import cluster, storing, using, wait_until
 
 
 # DeepSeek's tables have connections and a reader of their own.
-@pytest.mark.parametrize("model", [pytest.param(QWEN, marks=pytest.mark.repeats), DEEPSEEK], ids=name_of)
+@pytest.mark.parametrize(
+    "model", [pytest.param(QWEN, marks=pytest.mark.repeats), DEEPSEEK], ids=name_of
+)
 def test_each_fault_in_mid_answer_leaves_the_logits_as_they_were(model, tmp_path):
     with faulty_cluster(tmp_path, model, namespaces=False) as (comparison, inject):
         for number, fault in enumerate(FAULTS):

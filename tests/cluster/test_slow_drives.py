@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import signal
 import subprocess
 
 import pytest
@@ -13,11 +12,9 @@ from support.runs import assert_same_bits, error_in, run
 from support.stores import shares, spread
 from support.workers import (
     PATIENCE_S,
-    background,
     endless_model,
     mid_answer,
     wait_for_output,
-    wait_until,
     worker,
 )
 

@@ -36,7 +36,9 @@ def faulty_cluster(folder, model, namespaces):
         shimmer("spread", model, *flags, launcher=launcher)
 
         # On a busy machine a worker may seem slow, and then nobody would ask it anything.
-        manifest = json.loads((Path(os.environ["SHIMMER_HOME"]) / "models/tiny/spread.json").read_text())
+        manifest = json.loads(
+            (Path(os.environ["SHIMMER_HOME"]) / "models/tiny/spread.json").read_text()
+        )
         busy = [i for i, share in enumerate(manifest["shares"]) if share["share"] > 0.1]
 
         def inject(fault, choice):

@@ -112,7 +112,9 @@ class Answer:
         command = [*launcher, SHIMMER, "run", model, "--tokens", ids(PROMPT), *flags]
         command += ["--ignore-eos", "--temp", 1, "--seed", 1, "--logits-out", folder / "logits"]
         log = stack.enter_context(self.log_path.open("wb"))
-        self.process = stack.enter_context(background(*command, stdout=subprocess.DEVNULL, stderr=log))
+        self.process = stack.enter_context(
+            background(*command, stdout=subprocess.DEVNULL, stderr=log)
+        )
 
     @property
     def log(self):

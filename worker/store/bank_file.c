@@ -189,7 +189,7 @@ bool bank_file_check(const struct bank_file *file, size_t expert, size_t slice,
         bank_file_checksum(file, expert, slice))
         return true;
     return error_set(err, ERROR_IO,
-                     "%s is damaged: slice %zu of expert %zu fails its checksum; `shimmer spread "
+                     "%s is damaged: slice %zu of expert %zu fails its checksum; `shimmer verify "
                      "--repair` writes it again",
                      file->path.text, slice, expert);
 }

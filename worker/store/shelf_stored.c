@@ -112,7 +112,7 @@ static bool check_row(const struct piece *piece, size_t row, const uint8_t *data
                      : table_block_is_sound(table, first, data);
     return sound ||
            error_set(err, ERROR_IO,
-                     "%s is damaged: the block of row %zu fails its checksum; `shimmer spread "
+                     "%s is damaged: the block of row %zu fails its checksum; `shimmer verify "
                      "--repair` writes it again",
                      file_of(piece)->path.text, (size_t)first);
 }
