@@ -1,4 +1,4 @@
-"""Four workers with two copies of a model between them, and an answer that has to outlast faults."""
+"""Four workers with two copies of a model, and an answer that has to outlast their faults."""
 
 import collections
 import contextlib
@@ -18,7 +18,7 @@ CONTEXT = "--ctx", 200_000, "--threads", 1
 
 @contextlib.contextmanager
 def faulty_cluster(folder, model, namespaces):
-    """Yields the comparison, and a function from a fault and a worker's number to what it endures."""
+    """Yields the comparison, and a function that makes a fault of a worker for it to endure."""
     with contextlib.ExitStack() as stack:
         key = "--key-file", folder / "cluster.key"
         shimmer("key", "new", key[1])

@@ -1,4 +1,4 @@
-"""Workers on emulated drives, the ways in which they fail, and an answer to hold against a healthy one."""
+"""Workers on emulated drives, the ways they fail, and an answer to hold against a healthy one."""
 
 import contextlib
 import fcntl
