@@ -6,10 +6,14 @@ import pytest
 
 from support.checkpoints import QWEN
 from support.server import serve
-from support.workers import cluster, using, wait_until, worker
+from support.workers import ENDLESS_TOKENS, cluster, endless_model, using, wait_until, worker
 
 KEY = {"x-api-key": "sesame"}
 COMPLETION = {"prompt": [1, 2, 3], "max_tokens": 4, "temperature": 0}
+
+
+def recent(server):
+    return server.request("GET", "/dashboard/status").json()["recent"]
 
 
 def test_the_page_is_public_and_its_data_are_not():
@@ -29,13 +33,9 @@ def test_the_page_is_public_and_its_data_are_not():
 def test_the_figures_add_up_and_stand_still_while_idle():
     config = json.loads((QWEN / "config.json").read_text())
     with serve(QWEN) as server:
-
-        def recent():
-            return server.request("GET", "/dashboard/status").json()["recent"]
-
-        assert recent() == {"prefill": None, "decode": None, "workers": [None]}
+        assert recent(server) == {"prefill": None, "decode": None, "workers": [None]}
         assert server.request("POST", "/v1/completions", COMPLETION).status == 200
-        before, metrics = recent(), server.metrics()
+        before, metrics = recent(server), server.metrics()
         phases = [phase for phase in (before["prefill"], before["decode"]) if phase]
         assert sum(phase["tokens"] for phase in phases) == 6
         seconds = sum(part["seconds"] for phase in phases for part in phase["parts"])
@@ -49,7 +49,7 @@ def test_the_figures_add_up_and_stand_still_while_idle():
             return server.request("GET", "/dashboard/experts").json()["uses"]
 
         wait_until(lambda: sum(uses()[0]) == 6 * config["num_experts_per_tok"], "the counts")
-        assert recent() == before
+        assert recent(server) == before
 
 
 def test_health_tells_degraded_from_failing_and_recovers_unasked():
@@ -84,3 +84,16 @@ def test_health_tells_degraded_from_failing_and_recovers_unasked():
         wait_for_health(503, "failing")
         with worker(QWEN, listen=first.address):
             wait_for_health(200, "degraded")
+
+
+def test_an_answer_is_timed_apart_from_its_prompt(tmp_path):
+    endless = {**COMPLETION, "max_tokens": ENDLESS_TOKENS, "ignore_eos": True}
+    with (
+        serve(endless_model(tmp_path / "model"), "--ctx", 2 * ENDLESS_TOKENS) as server,
+        server.begin("/v1/completions", endless),
+    ):
+        wait_until(lambda: recent(server)["decode"], "a sample without the prompt")
+        before = recent(server)
+        wait_until(lambda: recent(server)["decode"] != before["decode"], "more of the answer")
+        assert recent(server)["prefill"] == before["prefill"]
+        assert before["prefill"]["tokens"] >= 3
