@@ -67,7 +67,8 @@ bool state_file_read_header(int fd, const char *path, struct state_header *heade
         return error_set(err, ERROR_UNSUPPORTED, "%s is from a later release", path);
     return (is_ours && header->header_checksum == hash_header(header) && header->count > 0 &&
             header->count <= header->capacity && header->capacity <= MAX_POSITIONS &&
-            header->snapshots[0] <= header->count && header->snapshots[1] <= header->count) ||
+            header->snapshots[0] <= header->count && header->snapshots[1] <= header->count &&
+            (header->snapshots[1] == 0 || header->snapshots[0] < header->snapshots[1])) ||
            refuse_damaged(path, err);
 }
 
