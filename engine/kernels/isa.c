@@ -8,7 +8,7 @@ static bool always(void)
     return true;
 }
 
-#if defined(__x86_64__)
+#if defined(__x86_64__) && !defined(SCALAR_ONLY)
 #include <cpuid.h>
 
 static bool has_avx2(void)
@@ -38,7 +38,7 @@ static bool has_avx512(void)
 }
 #endif
 
-#if defined(__aarch64__)
+#if defined(__aarch64__) && !defined(SCALAR_ONLY)
 #include <sys/auxv.h>
 
 static bool has_dot_products(void)
@@ -49,7 +49,7 @@ static bool has_dot_products(void)
 
 static const struct isa isas[] = {
     {"scalar", always, weight_kernels_scalar, &vector_kernels_scalar, &recurrence_kernels_scalar},
-#if defined(__x86_64__)
+#if defined(__x86_64__) && !defined(SCALAR_ONLY)
     {"avx2", has_avx2, weight_kernels_avx2, &vector_kernels_avx2, &recurrence_kernels_avx2},
 #endif
 #ifdef HAVE_AVXVNNI
@@ -59,7 +59,7 @@ static const struct isa isas[] = {
 #ifdef HAVE_AVX512
     {"avx512", has_avx512, weight_kernels_avx512, &vector_kernels_avx2, &recurrence_kernels_avx2},
 #endif
-#if defined(__aarch64__)
+#if defined(__aarch64__) && !defined(SCALAR_ONLY)
     {"neon", has_dot_products, weight_kernels_neon, &vector_kernels_neon, &recurrence_kernels_neon},
 #endif
 };

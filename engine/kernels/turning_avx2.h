@@ -6,7 +6,7 @@
 #include "engine/kernels/lanes_avx2.h"
 #include "engine/kernels/minifloat.h"
 
-#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+#ifdef SANITIZED
 /* Instrumenting every unrolled copy would make this the slowest file to compile, by far. */
 #undef UNROLLED
 #define UNROLLED

@@ -11,7 +11,7 @@ from support.programs import WORKER
 from support.workers import wait_until
 
 unsanitized = pytest.mark.skipif(
-    b"__asan_init" in WORKER.read_bytes(), reason="ASan's own memory hides the program's"
+    b"san_init" in WORKER.read_bytes(), reason="a sanitizer's own memory hides the program's"
 )
 
 

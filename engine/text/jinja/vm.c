@@ -7,8 +7,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-/* Under AddressSanitizer each allocation is a block of its own, so that overruns are seen. */
-#ifdef __SANITIZE_ADDRESS__
+/* Under a sanitizer each allocation is a block of its own, so that overruns are seen. */
+#ifdef SANITIZED
 #define BLOCK_BYTES 0
 #else
 #define BLOCK_BYTES (64 * KIB)

@@ -1,0 +1,20 @@
+# Each fuzz_*.c is a libFuzzer program.
+add_library(fuzz_support OBJECT fuzz.c)
+add_library(json_mutator OBJECT json_mutator.c)
+file(GLOB sources CONFIGURE_DEPENDS fuzz_*.c)
+foreach(source ${sources})
+  get_filename_component(name ${source} NAME_WE)
+  if(SHIMMER_FUZZ)
+    add_executable(${name} ${source})
+    target_link_options(${name} PRIVATE -fsanitize=fuzzer)
+  else()
+    # Only compiled, so that it is kept up to date and clang-tidy knows its flags.
+    add_library(${name} OBJECT ${source})
+  endif()
+  target_link_libraries(${name} PRIVATE fuzz_support coordinator worker)
+endforeach()
+foreach(name safetensors store tokenizer requests)
+  target_link_libraries(fuzz_${name} PRIVATE json_mutator)
+endforeach()
+target_link_options(fuzz_requests PRIVATE
+  LINKER:--wrap=completion_start,--wrap=scheduler_read_status,--wrap=http_body,--wrap=http_fail)
