@@ -435,9 +435,11 @@ static bool run(struct spread *spread, struct error *err)
         !check_slices_are_to_be_had(spread, err) || !deal(spread, err) ||
         !manifest_save(manifest, err))
         return false;
+    /* A copy that is given up may be the only sound one. */
+    bool repair = spread->request->repair || manifest->n_stored_copies > manifest->n_copies;
     const struct transfer_request transfer = {
         &spread->holders, manifest->n_stored_copies * spread->placement.n_targets, spread->wanted,
-        spread->has_experts ? spread->model : NULL, spread->request->repair};
+        spread->has_experts ? spread->model : NULL, repair};
     if (!keep_trunk(spread, err) || !transfer_run(&transfer, &moved_bytes, err))
         return error_set(err, err->kind, "%s. Nothing is lost: `shimmer spread %s` resumes",
                          err->message, manifest->name);

@@ -1,6 +1,7 @@
 #include "coordinator/spread/transfer.h"
 
 #include "coordinator/spread/expert_reader.h"
+#include "engine/base/log.h"
 #include "engine/base/progress.h"
 
 /* In flight at once: as much as a batch of the source, so that the workers write one while the
@@ -8,6 +9,13 @@
 #define WINDOW_BYTES (64 * MIB)
 #define WINDOW_MESSAGES 128
 #define MAX_TARGET_COPIES (MAX_TARGETS * MAX_COPIES)
+
+/* Slices that a holder has been asked for. */
+struct get {
+    uint64_t request_id; /* 0 if the entry is free */
+    size_t holder, expert;
+    uint64_t slices;
+};
 
 struct transfer {
     struct transfer_request request;
@@ -23,6 +31,11 @@ struct transfer {
     /* Each is [n_targets][the bank's experts]. */
     uint64_t *goal, *needed;
     uint64_t *unsent; /* [the bank's experts]: what any target needs */
+    /* A get fails whole, so its slices are then asked for one by one. */
+    uint64_t *suspect;    /* [the bank's experts] */
+    uint64_t *unreadable; /* [all holders][the bank's experts] */
+    bool a_get_failed, has_warned[MAX_WORKERS];
+    struct get gets[WINDOW_MESSAGES + 1];
     bool rewriting[MAX_TARGET_COPIES];
     size_t n_in_flight, bytes_in_flight;
     struct buffer payload;
@@ -74,17 +87,45 @@ static bool deliver(struct transfer *transfer, size_t expert, const struct recor
     return true;
 }
 
-/* Takes one reply: a put is done, or the records of a get are passed on. */
+static struct get *find_get(struct transfer *transfer, uint64_t request_id)
+{
+    for (struct get *get = transfer->gets; get < transfer->gets + COUNT_OF(transfer->gets); get++)
+        if (get->request_id == request_id)
+            return get;
+    return NULL;
+}
+
+static void note_failed_get(struct transfer *transfer, const struct get *get,
+                            const struct error *why)
+{
+    transfer->a_get_failed = true;
+    transfer->suspect[get->expert] |= get->slices;
+    if (slices_count(get->slices) == 1)
+        row(transfer, transfer->unreadable, get->holder)[get->expert] |= get->slices;
+    bool *has_warned = &transfer->has_warned[transfer->holders->items[get->holder].worker];
+    log_line(*has_warned ? LOG_DEBUG : LOG_WARNING, "%s. Looking for another copy", why->message);
+    *has_warned = true;
+}
+
+/* Takes one reply: a put is done, the records of a get are passed on, or a get has failed. */
 static bool take_reply(struct transfer *transfer, struct error *err)
 {
     size_t worker;
     struct message *message = links_await(transfer->links, ANY_REPLY, &worker, err);
-    if (!message)
+    uint64_t id = message ? reply_of(message)->id : transfer->links->refusal.id;
+    struct get *get = id ? find_get(transfer, id) : NULL;
+    if (!message && !get)
         return false;
     transfer->bytes_in_flight -= transfer->bytes_in_flight / transfer->n_in_flight--;
+    if (get)
+        get->request_id = 0;
+    if (!message) {
+        note_failed_get(transfer, get, err);
+        return true;
+    }
     const Wire__Reply *reply = reply_of(message);
     struct records records;
-    bool ok = reply->body_case == WIRE__REPLY__BODY_DONE;
+    bool ok = !get && reply->body_case == WIRE__REPLY__BODY_DONE;
     if (reply->body_case == WIRE__REPLY__BODY_GOT &&
         records_unpack(reply->got, message->payload, message->payload_size, transfer->bank,
                        &records))
@@ -110,30 +151,65 @@ static bool deliver_from_source(void *context, size_t expert, const struct recor
     return await_window(context, WINDOW_MESSAGES, err) && deliver(context, expert, records, err);
 }
 
+static bool ask_for_slices(struct transfer *transfer, size_t holder, size_t expert, uint64_t slices,
+                           struct error *err)
+{
+    Wire__BankRef ref = holder_ref(transfer->holders, holder, transfer->bank_id);
+    Wire__Slices get = WIRE__SLICES__INIT;
+    get.bank = &ref;
+    get.expert = (uint32_t)expert;
+    get.slices = slices;
+    Wire__Request request = REQUEST_WITH(GET, get, &get);
+    if (!await_window(transfer, WINDOW_MESSAGES, err))
+        return false;
+    struct get *entry = find_get(transfer, 0);
+    if (!entry) /* Some get was answered under another's id. */
+        return links_refuse_reply(transfer->links, transfer->holders->items[holder].worker, err);
+    if (!ask(transfer, holder, &request, NULL, slice_records_bytes(transfer->bank, slices), err))
+        return false;
+    *entry = (struct get){request.id, holder, expert, slices};
+    return true;
+}
+
+/* Leaves in `unsent` what is needed of the expert, and none of the first `n_holders` can give. */
 static bool fetch_from_workers(struct transfer *transfer, size_t expert, size_t n_holders,
                                struct error *err)
 {
-    struct holders *holders = transfer->holders;
+    transfer->unsent[expert] = 0;
+    for (size_t target = 0; target < transfer->n_targets; target++)
+        transfer->unsent[expert] |= row(transfer, transfer->needed, target)[expert];
     for (size_t holder = 0; holder < n_holders; holder++) {
-        uint64_t slices =
-            transfer->unsent[expert] & holder_bank(holders, holder, transfer->bank_id)[expert];
+        uint64_t slices = transfer->unsent[expert] &
+                          holder_bank(transfer->holders, holder, transfer->bank_id)[expert] &
+                          ~row(transfer, transfer->unreadable, holder)[expert];
         /* A target that needs what it holds has it damaged. */
         if (holder < transfer->n_targets)
             slices &= ~row(transfer, transfer->needed, holder)[expert];
         transfer->unsent[expert] &= ~slices;
         while (slices) {
-            Wire__BankRef ref = holder_ref(holders, holder, transfer->bank_id);
-            Wire__Slices get = WIRE__SLICES__INIT;
-            get.bank = &ref;
-            get.expert = (uint32_t)expert;
-            get.slices = records_take(transfer->bank, &slices);
-            Wire__Request request = REQUEST_WITH(GET, get, &get);
-            if (!await_window(transfer, WINDOW_MESSAGES, err) ||
-                !ask(transfer, holder, &request, NULL,
-                     slice_records_bytes(transfer->bank, get.slices), err))
+            uint64_t some = slices & transfer->suspect[expert]
+                                ? (uint64_t)1 << slices_pop(&slices)
+                                : records_take(transfer->bank, &slices);
+            if (!ask_for_slices(transfer, holder, expert, some, err))
                 return false;
         }
     }
+    return true;
+}
+
+/* Each round with a failure makes more slices suspect or unreadable, so the rounds end. */
+static bool fetch_all_from_workers(struct transfer *transfer, size_t n_holders, struct error *err)
+{
+    memset(transfer->suspect, 0, row_bytes(transfer));
+    memset(transfer->unreadable, 0, transfer->holders->count * row_bytes(transfer));
+    do {
+        transfer->a_get_failed = false;
+        for (size_t expert = 0; expert < transfer->bank->n_experts; expert++)
+            if (!fetch_from_workers(transfer, expert, n_holders, err))
+                return false;
+        if (!await_window(transfer, 0, err))
+            return false;
+    } while (transfer->a_get_failed);
     return true;
 }
 
@@ -147,15 +223,9 @@ static bool fill_needs(struct transfer *transfer, struct error *err)
         n_givers = transfer->n_targets;
     else if (model && model->source->is_folder)
         n_givers = 0;
-    uint64_t any_left = 0;
-    for (size_t expert = 0; expert < transfer->bank->n_experts; expert++) {
-        transfer->unsent[expert] = 0;
-        for (size_t target = 0; target < transfer->n_targets; target++)
-            transfer->unsent[expert] |= row(transfer, transfer->needed, target)[expert];
-        if (!fetch_from_workers(transfer, expert, n_givers, err))
-            return false;
-        any_left |= transfer->unsent[expert];
-    }
+    if (!fetch_all_from_workers(transfer, n_givers, err))
+        return false;
+    bool any_left = !bytes_are_zero(transfer->unsent, row_bytes(transfer));
     if (any_left && !model)
         return error_set(err, ERROR_NOT_FOUND,
                          "slices of bank %zu are damaged, and only the checkpoint has them; run "
@@ -318,9 +388,11 @@ bool transfer_run(const struct transfer_request *request, uint64_t *moved_bytes,
     size_t n_experts = 0;
     for (size_t id = 0; id < manifest->n_banks; id++)
         n_experts = max_size(n_experts, manifest->banks[id].n_experts);
-    uint64_t **tables[] = {&transfer.goal, &transfer.needed, &transfer.unsent};
+    uint64_t **tables[] = {&transfer.goal, &transfer.needed, &transfer.unsent, &transfer.suspect,
+                           &transfer.unreadable};
     for (size_t i = 0; i < COUNT_OF(tables); i++)
-        *tables[i] = arena_alloc(&transfer.arena, transfer.n_targets, n_experts * sizeof(uint64_t));
+        *tables[i] =
+            arena_alloc(&transfer.arena, transfer.holders->count, n_experts * sizeof(uint64_t));
     bool ok = transfer.arena.failed ? error_no_memory(err, "the placement")
                                     : move_banks(&transfer, err) && sweep(&transfer, err);
     *moved_bytes = transfer.moved_bytes;

@@ -13,6 +13,7 @@ from support.stores import bank_files, flip_byte, holdings, read_index, spread, 
 from support.workers import storing, using, worker
 
 TWICE = ("--copies", 2)
+RECORD_BYTES = [24576] * 4 + [8192]  # For the slices of one of QWEN's experts.
 
 
 @pytest.fixture
@@ -152,6 +153,54 @@ def test_what_is_damaged_in_every_copy_comes_from_the_checkpoint(tmp_path, sourc
         hidden.rename(source)
         shimmer("verify", "tiny", "--repair")
         assert stored_files(tmp_path) == before
+
+
+def damage_a_copy_of_every_slice(folder, count):
+    """Within an expert, the damage alternates between the copies."""
+    files = [path for i in range(count) for path in bank_files(folder / str(i))]
+    seen = Counter()
+    for path in files:
+        index = read_index(path)
+        offset = index.data_start
+        for expert, part in index.slices:
+            if seen[index.bank, expert, part] == (expert + part) % 2:
+                flip_byte(path, offset)
+            seen[index.bank, expert, part] += 1
+            offset += RECORD_BYTES[part]
+        assert offset == path.stat().st_size
+
+
+@pytest.mark.parametrize("staying", [slice(0, 3), slice(2, 4)], ids=["growing", "replaced"])
+def test_a_move_takes_a_damaged_slice_from_its_other_copy(tmp_path, source, staying):
+    with storing(tmp_path, 4) as workers:
+        spread(source, workers[:2], *TWICE)
+        shutil.rmtree(source)
+        damage_a_copy_of_every_slice(tmp_path, 2)
+        assert "damaged slices" in refusal("verify", "tiny")
+        spread("tiny", workers[staying])
+        shimmer("verify", "tiny", "--repair")
+        assert_runs()
+
+
+def test_a_move_stops_at_a_slice_with_no_sound_copy(tmp_path, source):
+    with storing(tmp_path, 4) as workers:
+        spread(source, workers[:2], *TWICE)
+        hidden = source.rename(tmp_path / "elsewhere")
+        for path in stored_files(tmp_path):
+            damage_first_record(path)
+        assert "only the checkpoint" in refusal("spread", "tiny", *using(*workers[2:]))
+        spread(hidden, workers[2:], "--repair")
+        shimmer("verify", "tiny")
+
+
+def test_lowering_the_count_keeps_the_sound_copy(tmp_path, source):
+    with storing(tmp_path, 2) as workers:
+        spread(source, workers, *TWICE)
+        shutil.rmtree(source)
+        damage_a_copy_of_every_slice(tmp_path, 2)
+        spread("tiny", None, "--copies", 1)
+        shimmer("verify", "tiny")
+        assert_runs()
 
 
 def test_a_wiped_store_gets_back_just_what_it_had(tmp_path, source):
