@@ -1,12 +1,12 @@
 #include "coordinator/cluster/crew.h"
 
 #include "coordinator/cluster/keyring.h"
-#include "engine/base/file.h"
 #include "engine/base/log.h"
 #include "engine/base/pool.h"
 #include "proto/pair.h"
 
 #include <fcntl.h>
+#include <math.h>
 #include <poll.h>
 #include <signal.h>
 #include <spawn.h>
@@ -22,6 +22,10 @@
 /* A worker first reads every shard's header, which takes a while on a cold network drive. */
 #define START_MS 300000
 #define STOP_S 2.0
+/* From one start to the next. It doubles for a worker that did not last for STEADY_S. */
+#define LEAST_PAUSE_S 1.0
+#define LONGEST_PAUSE_S 30.0
+#define STEADY_S 60.0
 
 /* Beside this program if it is there, so that both are of one build; else on the PATH. */
 static void find_program(struct path *program)
@@ -52,9 +56,12 @@ static int open_local_key(struct error *err)
 }
 
 /* Returns the read end of the worker's stdout, or -1. */
-static int spawn(const struct crew_settings *settings, unsigned number, size_t n_threads,
-                 int pair_end, int key_fd, pid_t *pid, struct error *err)
+static int spawn(const struct crew *crew, unsigned number, int pair_end, int key_fd, pid_t *pid,
+                 struct error *err)
 {
+    const struct crew_settings *settings = &crew->settings;
+    size_t n_threads =
+        divide_up(settings->threads ? settings->threads : pool_default_size(), crew->n_local);
     struct path program, home, store;
     if (!settings->model && !(path_home(&home, err) &&
                               path_format(&store, err, "%s/stores/local-%u", home.text, number)))
@@ -98,7 +105,10 @@ static int spawn(const struct crew_settings *settings, unsigned number, size_t n
     /* In a process group of its own, so that Ctrl-C in a chat stops only the answer. */
     posix_spawnattr_t attributes;
     posix_spawnattr_init(&attributes);
-    posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP);
+    posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP | POSIX_SPAWN_SETSIGMASK);
+    sigset_t none; /* The calling thread may have blocked them all. */
+    sigemptyset(&none);
+    posix_spawnattr_setsigmask(&attributes, &none);
     int code = posix_spawnp(pid, program.text, &actions, &attributes, (char **)arguments, environ);
     posix_spawnattr_destroy(&attributes);
     posix_spawn_file_actions_destroy(&actions);
@@ -110,69 +120,139 @@ static int spawn(const struct crew_settings *settings, unsigned number, size_t n
     return -1;
 }
 
-/* Replaces the worker's name by the address that it listens on. */
-static bool read_address(int fd, char name[WORKER_NAME_SIZE], struct error *err)
+static bool start(const struct crew *crew, struct local_worker *local, struct error *err)
+{
+    local->started_s = clock_now_s();
+    int pair[2], key_fd = open_local_key(err);
+    if (key_fd < 0)
+        return false;
+    if (pair_open(pair, err)) {
+        pid_t pid;
+        local->output = spawn(crew, local->number, pair[1], key_fd, &pid, err);
+        local->is_starting = local->output >= 0;
+        local->pid = local->is_starting ? pid : 0;
+        local->pair_end = pair[0];
+        close(pair[1]);
+        if (!local->is_starting)
+            close(pair[0]);
+    }
+    close(key_fd);
+    return local->is_starting;
+}
+
+/* Whether it has written its line, or has ended. */
+static bool has_spoken(const struct local_worker *local, int timeout_ms)
+{
+    return poll(&(struct pollfd){local->output, POLLIN}, 1, timeout_ms) > 0;
+}
+
+static bool read_address(const struct local_worker *local, char address[WORKER_NAME_SIZE])
 {
     /* The line is written at once and is shorter than a pipe's atomic size. */
     char line[256] = "";
-    if (poll(&(struct pollfd){fd, POLLIN}, 1, START_MS) <= 0 ||
-        read(fd, line, sizeof line - 1) <= 0 ||
+    if (read(local->output, line, sizeof line - 1) <= 0 ||
         strncmp(line, READY_PREFIX, strlen(READY_PREFIX)) != 0)
-        return error_set(err, ERROR_IO, "the worker %s did not start", name);
+        return false;
     line[strcspn(line, "\n")] = '\0';
-    snprintf(name, WORKER_NAME_SIZE, "%s", line + strlen(READY_PREFIX));
+    snprintf(address, WORKER_NAME_SIZE, "%s", line + strlen(READY_PREFIX));
     return true;
+}
+
+/* Hands the worker's channel to its link if it is ready, and else closes it. */
+static void end_start(struct crew *crew, size_t worker, bool is_ready)
+{
+    struct local_worker *local = &crew->locals[worker];
+    if (!local->is_starting)
+        return;
+    local->is_starting = false;
+    close(local->output);
+    if (is_ready)
+        links_use_pair(crew->links, worker, local->pair_end);
+    else
+        close(local->pair_end);
 }
 
 bool crew_open(struct crew *crew, const struct roster *roster, const struct crew_settings *settings,
                struct error *err)
 {
-    size_t n_threads = divide_up(settings->threads ? settings->threads : pool_default_size(),
-                                 max_size(roster_count_local(roster), 1));
+    if (settings->model && !path_format(&crew->model, err, "%s", settings->model))
+        return false;
+    crew->settings = *settings;
+    crew->settings.model = settings->model ? crew->model.text : NULL;
+    crew->n_local = roster_count_local(roster);
     struct roster addresses = *roster;
-    int outputs[MAX_WORKERS] = {0}, pairs[MAX_WORKERS][2] = {0};
-    int key_fd = roster_count_local(roster) ? open_local_key(err) : -1;
-    bool ok = key_fd >= 0 || !roster_count_local(roster);
     for (size_t i = 0; i < addresses.count; i++) {
-        unsigned number = ok ? local_worker_number(addresses.names[i]) : 0;
-        outputs[i] = pairs[i][0] = -1;
-        if (number && pair_open(pairs[i], err)) {
-            outputs[i] = spawn(settings, number, n_threads, pairs[i][1], key_fd,
-                               &crew->pids[crew->n_local], err);
-            close(pairs[i][1]);
-        }
-        crew->n_local += outputs[i] >= 0;
-        ok = ok && (!number || outputs[i] >= 0);
-        addresses.is_own[i] = number != 0;
+        struct local_worker *local = &crew->locals[i];
+        local->number = local_worker_number(addresses.names[i]);
+        addresses.is_own[i] = local->number != 0;
+        if (local->number && !start(crew, local, err))
+            return false;
     }
-    if (key_fd >= 0)
-        close(key_fd);
     for (size_t i = 0; i < addresses.count; i++) {
-        if (outputs[i] < 0)
-            continue;
-        ok = ok && read_address(outputs[i], addresses.names[i], err);
-        close(outputs[i]);
+        const struct local_worker *local = &crew->locals[i];
+        if (local->number &&
+            !(has_spoken(local, START_MS) && read_address(local, addresses.names[i])))
+            return error_set(err, ERROR_IO, "the worker %s did not start", addresses.names[i]);
     }
-    crew->links = ok ? links_open(&addresses, settings->n_optional, err) : NULL;
-    for (size_t i = 0; i < addresses.count; i++) {
-        if (pairs[i][0] >= 0 && crew->links)
-            links_use_pair(crew->links, i, pairs[i][0]);
-        else if (pairs[i][0] >= 0)
-            close(pairs[i][0]);
-    }
+    crew->links = links_open(&addresses, settings->n_optional, err);
+    for (size_t i = 0; i < addresses.count; i++)
+        end_start(crew, i, crew->links != NULL);
     return crew->links != NULL;
+}
+
+/* False while the process is still there, and holds its memory and its store. */
+static bool reap(struct local_worker *local)
+{
+    int status = 0;
+    if (waitpid(local->pid, &status, WNOHANG) == 0) {
+        kill(local->pid, SIGKILL);
+        return false;
+    }
+    bool was_killed = WIFSIGNALED(status);
+    log_warning("the worker local/%u %s %d. Starting it again", local->number,
+                was_killed ? "was killed by signal" : "exited with code",
+                was_killed ? WTERMSIG(status) : WEXITSTATUS(status));
+    local->pid = 0;
+    if (clock_now_s() - local->started_s > STEADY_S)
+        local->pause_s = 0;
+    return true;
+}
+
+void crew_revive(struct crew *crew, size_t worker)
+{
+    struct local_worker *local = &crew->locals[worker];
+    if (!local->number || !crew->links->items[worker].pair_closed)
+        return;
+    if (local->is_starting) {
+        if (!has_spoken(local, 0))
+            return;
+        char address[WORKER_NAME_SIZE];
+        bool is_ready = read_address(local, address);
+        if (is_ready)
+            links_readdress(crew->links, worker, address);
+        end_start(crew, worker, is_ready);
+    } else if ((!local->pid || reap(local)) && clock_now_s() >= local->started_s + local->pause_s) {
+        struct error err;
+        local->pause_s = fmin(fmax(2 * local->pause_s, LEAST_PAUSE_S), LONGEST_PAUSE_S);
+        if (!start(crew, local, &err))
+            log_warning("%s", err.message);
+    }
 }
 
 void crew_close(struct crew *crew)
 {
     links_close(crew->links);
-    for (size_t i = 0; i < crew->n_local; i++)
-        kill(crew->pids[i], SIGTERM);
+    for (size_t i = 0; i < MAX_WORKERS; i++) {
+        end_start(crew, i, false);
+        if (crew->locals[i].pid)
+            kill(crew->locals[i].pid, SIGTERM);
+    }
     double deadline = clock_now_s() + STOP_S;
-    for (size_t i = 0; i < crew->n_local; i++) {
-        while (waitpid(crew->pids[i], NULL, WNOHANG) == 0) {
+    for (size_t i = 0; i < MAX_WORKERS; i++) {
+        pid_t pid = crew->locals[i].pid;
+        while (pid && waitpid(pid, NULL, WNOHANG) == 0) {
             if (clock_now_s() > deadline) {
-                kill(crew->pids[i], SIGKILL);
+                kill(pid, SIGKILL);
                 break;
             }
             poll(NULL, 0, 1);

@@ -83,6 +83,7 @@ static void redial(struct links *links, size_t worker)
     if (*link->endpoint.text)
         dial(links, link, &ignored);
     link->n_redials++;
+    link->was_silent = false;
     link->last_request_id = link->vitals.ping_id = link->vitals.pulse_id = 0;
     links->n_connect_waits = 0;
 }
@@ -108,15 +109,21 @@ struct links *links_open_twin(const struct links *original, struct error *err)
 
 void links_follow(struct links *twin, const struct links *original, size_t worker)
 {
-    if (twin->items[worker].n_redials != original->items[worker].n_redials)
+    const struct link *link = &twin->items[worker];
+    if (link->was_silent || link->n_redials != original->items[worker].n_redials)
         copy_link(twin, original, worker);
 }
 
 void links_redial_if_stale(struct links *links, size_t worker)
 {
     const struct link *link = &links->items[worker];
-    if (link->pair_end < 0 && clock_now_s() - link->dialled_s > REDIAL_S &&
-        !links_can_send(links, worker))
+    if (clock_now_s() - link->dialled_s > REDIAL_S && !links_can_send(links, worker))
+        links_redial(links, worker);
+}
+
+void links_redial(struct links *links, size_t worker)
+{
+    if (links->items[worker].pair_end < 0)
         redial(links, worker);
 }
 
@@ -150,7 +157,10 @@ void links_use_pair(struct links *links, size_t worker, int end)
     socket_close(link->socket);
     socket_close(link->pulse);
     link->socket = link->pulse = NULL;
+    if (link->pair_end >= 0)
+        close(link->pair_end);
     link->pair_end = end;
+    link->pair_closed = false;
 }
 
 static zmq_pollitem_t poll_item(const struct link *link, short events)
@@ -229,9 +239,10 @@ bool links_refuse_absence(const struct links *links, size_t worker, struct error
 
 bool links_refuse_closed(const struct links *links, size_t worker, struct error *err)
 {
-    return error_set(err, ERROR_NETWORK,
-                     "worker %s closed the connection; see its log, and start it again",
-                     links->items[worker].address);
+    const struct link *link = &links->items[worker];
+    return error_set(err, ERROR_NETWORK, "worker %s closed the connection; %s", link->address,
+                     link->pair_end >= 0 ? "it is a local one, so if memory ran out, lower --cache"
+                                         : "see its log, and start it again");
 }
 
 bool links_refuse_silence(const struct links *links, size_t worker, double seconds,
@@ -376,8 +387,10 @@ static bool check_health(struct links *links, size_t worker, struct error *err)
         bytes_in_flight += links->items[i].n_awaited ? links->items[i].awaited_bytes : 0;
     switch (vitals_judge(vitals, is_expendable(links, worker), bytes_in_flight, now_s)) {
     case VITALS_SILENT:
+        link->was_silent = true;
         return links_refuse_silence(links, worker, now_s - vitals->heard_s, err);
     case VITALS_STUCK:
+        link->was_silent = vitals->ping_id && vitals->ordered_s < vitals->heard_s - LINK_SILENCE_S;
         return error_set(err, ERROR_IO,
                          "worker %s has made no progress for %.0f s; check its drive",
                          link->address, now_s - vitals->progressed_s);

@@ -16,6 +16,7 @@ struct link {
     uint64_t id;                   /* as in the roster */
     uint64_t n_redials;
     double dialled_s;
+    bool was_silent; /* it was given up on for that, so the connection may be dead */
     void *socket;
     int pair_end; /* used instead of the socket, unless it is -1 */
     bool pair_closed;
@@ -50,13 +51,16 @@ struct links {
 /* Connecting goes on in the background. A bad address among the last `n_optional` is no error
  * here: that worker just cannot be reached. */
 struct links *links_open(const struct roster *addresses, size_t n_optional, struct error *err);
-/* Further connections to the same workers. links_follow keeps one in step with the original. */
+/* Further connections to the same workers. links_follow keeps one in step with the original, and
+ * replaces one that fell silent. */
 struct links *links_open_twin(const struct links *original, struct error *err);
 void links_follow(struct links *twin, const struct links *original, size_t worker);
 /* For a worker of which nothing is awaited: makes its connections afresh if they have been down for
  * a while. ZeroMQ gives up for good on a peer that once came with a key too many or too few. */
 void links_redial_if_stale(struct links *links, size_t worker);
-/* The same at once, to a new address, which is numeric. */
+/* The same at once. */
+void links_redial(struct links *links, size_t worker);
+/* The same, to a new address, which is numeric. */
 void links_readdress(struct links *links, size_t worker, const char *address);
 void links_close(struct links *links);
 /* From now on the worker is reached through this end of a pair (pair.h), which the links close. */

@@ -178,15 +178,22 @@ static void court(struct members *members, size_t worker)
             hear_applicant(members, worker, message);
         message_free(message);
     }
-    if (!members->atlas.up[worker] && members->links->items[worker].id)
+    if (members->atlas.up[worker])
+        return;
+    if (members->links->items[worker].id)
         tracker_advance(&members->tracker, members);
+    if (members->is_open)
+        crew_revive(members->crew, worker);
     double now_s = clock_now_s();
     /* A stopped worker keeps its questions, but one that restarts has lost them. */
-    if (member->ping_id &&
-        (now_s - member->asked_s > 2 * LINK_SILENCE_S || !links_can_send(members->links, worker)))
+    if (member->ping_id && !links_can_send(members->links, worker))
         member->ping_id = 0;
-    if (!members->atlas.up[worker] && !member->ping_id && now_s >= member->retry_s &&
-        !ask_to_join(members, worker))
+    /* After an outage, TCP may wait two minutes before it tries an old connection again. */
+    if (member->ping_id && now_s - member->asked_s > 2 * LINK_SILENCE_S) {
+        member->ping_id = 0;
+        links_redial(members->links, worker);
+    }
+    if (!member->ping_id && now_s >= member->retry_s && !ask_to_join(members, worker))
         links_redial_if_stale(members->links, worker);
 }
 
@@ -257,7 +264,7 @@ static void gather(struct members *members, size_t waits_when_whole)
     }
 }
 
-struct members *members_open(struct links *links, const struct model_identity *identity,
+struct members *members_open(struct crew *crew, const struct model_identity *identity,
                              const struct model *model, struct error *err)
 {
     struct members *members = calloc(1, sizeof *members);
@@ -265,7 +272,8 @@ struct members *members_open(struct links *links, const struct model_identity *i
         error_no_memory(err, "the list of workers");
         return NULL;
     }
-    members->links = links;
+    members->crew = crew;
+    struct links *links = members->links = crew->links;
     members->identity = *identity;
     struct atlas *atlas = &members->atlas;
     bool ok = atlas_init(atlas, model->banks, model->n_banks + model->n_tables, links->count,

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "coordinator/cluster/atlas.h"
-#include "coordinator/cluster/links.h"
+#include "coordinator/cluster/crew.h"
 #include "coordinator/cluster/tracker.h"
 #include "engine/models/model.h"
 
@@ -27,7 +27,8 @@ struct member {
 };
 
 struct members {
-    struct links *links;
+    struct crew *crew;
+    struct links *links; /* the crew's */
     struct model_identity identity;
     struct atlas atlas;
     uint64_t handles[MAX_SOURCES];
@@ -40,8 +41,8 @@ struct members {
 };
 
 /* Shakes hands with the workers, and checks that between them they hold every slice. With one copy
- * all must answer. The links, the model and the name must outlive the members. */
-struct members *members_open(struct links *links, const struct model_identity *identity,
+ * all must answer. The crew, the model and the name must outlive the members. */
+struct members *members_open(struct crew *crew, const struct model_identity *identity,
                              const struct model *model, struct error *err);
 void members_close(struct members *members);
 

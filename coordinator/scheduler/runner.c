@@ -85,7 +85,7 @@ static bool list_workers(const struct manifest *manifest, const struct runner_op
 static bool reach_workers(struct runner *runner, const struct model_identity *identity,
                           struct error *err)
 {
-    runner->members = members_open(runner->links, identity, runner->model, err);
+    runner->members = members_open(&runner->crew, identity, runner->model, err);
     runner->dispatch =
         runner->members ? dispatch_open(runner->members, runner->steps[0], err) : NULL;
     if (!runner->dispatch)

@@ -1,10 +1,8 @@
 """Workers that are absent, die, fall silent or hold the wrong model."""
 
-import contextlib
 import os
 import signal
 import socket
-from pathlib import Path
 
 import pytest
 
@@ -12,6 +10,7 @@ from support.checkpoints import GRANITE, OLMOE, PROMPT, QWEN, copy, editing_tens
 from support.runs import assert_same_bits, error_in, refusal, run
 from support.stores import spread
 from support.workers import (
+    children_of,
     endless_model,
     mid_answer,
     process_status,
@@ -119,15 +118,6 @@ def test_shard_cut_short_under_a_running_worker_is_named(tmp_path):
     assert "model.safetensors" in message
 
 
-def children_of(pid):
-    children = []
-    for entry in Path("/proc").glob("[0-9]*"):
-        with contextlib.suppress(OSError):
-            if process_status(entry.name, "PPid") == str(pid):
-                children.append(int(entry.name))
-    return children
-
-
 def has_ended(pid):
     try:
         return process_status(pid, "State") == "Z"
@@ -144,11 +134,8 @@ def test_local_workers_end_with_the_coordinator(ending, tmp_path):
         wait_until(lambda: all(map(has_ended, workers)), "the local workers to end")
 
 
-def test_losing_the_last_local_worker_is_an_error(tmp_path):
+def test_losing_every_local_worker_at_once_is_an_error(tmp_path):
     with mid_answer(endless_model(tmp_path / "model"), "--local-workers", 2) as coordinator:
-        first, last = children_of(coordinator.pid)
-        os.kill(first, signal.SIGKILL)
-        while b"Going on without it" not in (line := coordinator.stderr.readline()):
-            assert line
-        os.kill(last, signal.SIGKILL)
+        for pid in children_of(coordinator.pid):
+            os.kill(pid, signal.SIGKILL)
         assert "closed the connection" in failure_of(coordinator)

@@ -42,6 +42,15 @@ def process_status(pid, field):
     return re.search(rf"^{field}:\s+(\S+)", Path(f"/proc/{pid}/status").read_text(), re.M)[1]
 
 
+def children_of(pid):
+    children = []
+    for entry in Path("/proc").glob("[0-9]*"):
+        with contextlib.suppress(OSError):
+            if process_status(entry.name, "PPid") == str(pid):
+                children.append(int(entry.name))
+    return children
+
+
 @dataclass
 class Worker:
     process: subprocess.Popen
