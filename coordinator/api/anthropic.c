@@ -333,8 +333,9 @@ static void start(struct http_exchange *exchange, struct service *service,
     }
     *message = (struct answering){exchange, .model = service_model_name(service)};
     struct json *request = http_json_body(exchange, &error), *translated = NULL;
-    message->max_tokens = json_int(json_get(request, "max_tokens"), INT64_MAX);
-    if (request && field_flag(request, "stream", &message->wants_stream, &error))
+    message->max_tokens = INT64_MAX;
+    if (request && field_flag(request, "stream", &message->wants_stream, &error) &&
+        field_integer(request, "max_tokens", 1, INT64_MAX, &message->max_tokens, &error))
         translated = anthropic_translate(request, &error);
     json_free(request);
     if (translated)

@@ -1,6 +1,6 @@
 #include "coordinator/api/anthropic_request.h"
 
-#include "coordinator/api/fields.h"
+#include "coordinator/api/translating.h"
 #include "engine/base/common.h"
 
 /* Claude Code opens its system prompt with this line, and changes it in every request. Left in, it
@@ -26,52 +26,6 @@ struct translation {
     struct turn turn;
     struct api_error *error;
 };
-
-static bool has_type(const struct json *object, const char *type)
-{
-    return strcmp(json_string(json_get(object, "type"), ""), type) == 0;
-}
-
-static void begin_element(struct buffer *elements, const char *opening)
-{
-    buffer_printf(elements, "%s%s", elements->size ? "," : "", opening);
-}
-
-/* Moves one buffer's bytes, and its failure, into another. */
-static void pour(struct buffer *out, struct buffer *from)
-{
-    buffer_append(out, buffer_text(from), from->size);
-    out->failed |= from->failed;
-    buffer_free(from);
-}
-
-static void pour_string(struct buffer *out, struct buffer *from)
-{
-    json_append_string(out, buffer_text(from), from->size);
-    out->failed |= from->failed;
-    buffer_free(from);
-}
-
-static void append_text_of(struct buffer *out, const struct json *string)
-{
-    buffer_append(out, json_string(string, ""), json_string_size(string));
-}
-
-/* Appends `,"key":value`, unless the value is absent. */
-static void append_member(struct buffer *out, const char *key, const struct json *value)
-{
-    if (!value)
-        return;
-    buffer_printf(out, ",\"%s\":", key);
-    json_append_value(out, value);
-}
-
-static bool need(const struct json *object, const char *key, enum json_kind kind,
-                 struct api_error *error)
-{
-    return json_get(object, key) ? field_is(object, key, kind, error)
-                                 : field_refuse(error, key, "'%s' is missing", key);
-}
 
 static void add_text(struct content *content, const char *text, size_t size)
 {
@@ -233,16 +187,7 @@ static void end_turn(struct translation *translation)
     bool is_empty = turn->content.parts.size == 0 && !turn->content.parts.failed;
     if (turn->role && !(turn->has_results && is_empty)) {
         begin_message(messages, turn->role, &turn->content);
-        if (turn->reasoning.size || turn->reasoning.failed) {
-            buffer_append_text(messages, ",\"reasoning_content\":");
-            pour_string(messages, &turn->reasoning);
-        }
-        if (turn->calls.size || turn->calls.failed) {
-            buffer_append_text(messages, ",\"tool_calls\":[");
-            pour(messages, &turn->calls);
-            buffer_append_text(messages, "]");
-        }
-        buffer_append_text(messages, "}");
+        end_message(messages, &turn->reasoning, &turn->calls);
     }
     buffer_free(&turn->content.text);
     buffer_free(&turn->reasoning);
@@ -431,11 +376,5 @@ struct json *anthropic_translate(const struct json *request, struct api_error *e
         append_member(&out, shared[i], json_get(request, shared[i]));
     append_member(&out, "stop", json_get(request, "stop_sequences"));
     buffer_append_text(&out, "}");
-    struct json *translated = NULL;
-    if (ok && buffer_check(&out, "the request", &error->err))
-        translated = json_parse(out.data, out.size, "the request", &error->err);
-    if (ok && !translated)
-        error->status = error->err.kind == ERROR_NO_MEMORY ? 503 : 400;
-    buffer_free(&out);
-    return translated;
+    return end_translation(&out, ok, error);
 }

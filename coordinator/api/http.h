@@ -40,6 +40,8 @@ const char *http_path(const struct http_exchange *exchange);
 /* NULL if it is absent. */
 const char *http_header(const struct http_exchange *exchange, const char *name);
 const char *http_body(const struct http_exchange *exchange, size_t *size);
+/* A client's JSON, within the limits on its values. */
+struct json *api_parse_json(const char *bytes, size_t size, struct api_error *error);
 /* The body as a JSON object, which the caller frees. */
 struct json *http_json_body(const struct http_exchange *exchange, struct api_error *error);
 

@@ -35,11 +35,9 @@ static bool check_count(const struct buffer *text, struct api_error *error)
                       MAX_VALUES, MAX_CONTAINERS);
 }
 
-struct json *http_json_body(const struct http_exchange *exchange, struct api_error *error)
+struct json *api_parse_json(const char *bytes, size_t size, struct api_error *error)
 {
     static const char name[] = "the body";
-    size_t size;
-    const char *bytes = http_body(exchange, &size);
     struct buffer text = {0};
     struct json *document = NULL;
     *error = (struct api_error){.status = 400, .code = "invalid_json"};
@@ -49,6 +47,14 @@ struct json *http_json_body(const struct http_exchange *exchange, struct api_err
         check_count(&text, error))
         document = json_parse(buffer_text(&text), text.size, name, &error->err);
     buffer_free(&text);
+    return document;
+}
+
+struct json *http_json_body(const struct http_exchange *exchange, struct api_error *error)
+{
+    size_t size;
+    const char *bytes = http_body(exchange, &size);
+    struct json *document = api_parse_json(bytes, size, error);
     if (json_kind(document) == JSON_OBJECT) {
         *error = (struct api_error){0};
         return document;

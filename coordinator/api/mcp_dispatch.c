@@ -1,5 +1,6 @@
 #include "coordinator/api/mcp_dispatch.h"
 
+#include "coordinator/api/http.h"
 #include "coordinator/api/mcp_tools.h"
 
 #include <openssl/evp.h>
@@ -390,16 +391,16 @@ static void take_message(struct parcel *parcel, const struct json *message)
 static void take_parcel(struct parcel *parcel, const char *text, size_t size)
 {
     const struct call whole = {parcel};
-    struct error err;
-    const struct json *document = parcel->document = json_parse(text, size, "the message", &err);
+    struct api_error error;
+    const struct json *document = parcel->document = api_parse_json(text, size, &error);
     size_t count = json_count(document);
     if (!document) {
-        refuse(&whole, 400, MCP_PARSE_ERROR, err.message);
+        refuse(&whole, error.status, MCP_PARSE_ERROR, error.err.message);
     } else if (json_kind(document) != JSON_ARRAY) {
         take_message(parcel, document);
     } else if (count == 0 || count > MAX_BATCH) {
-        error_set(&err, ERROR_INVALID, "a batch has from 1 to %d messages", MAX_BATCH);
-        refuse(&whole, 400, MCP_INVALID_REQUEST, err.message);
+        error_set(&error.err, ERROR_INVALID, "a batch has from 1 to %d messages", MAX_BATCH);
+        refuse(&whole, 400, MCP_INVALID_REQUEST, error.err.message);
     } else {
         parcel->is_batch = true;
         for (size_t i = 0; i < count; i++)

@@ -1,6 +1,7 @@
 /* The routes of OpenAI's API. */
 #include "coordinator/api/fields.h"
 #include "coordinator/api/openai_answer.h"
+#include "coordinator/api/responses.h"
 
 #include <string.h>
 
@@ -14,6 +15,13 @@ static void reply_with_model(struct http_exchange *exchange, struct service *ser
     struct buffer out = {0};
     buffer_printf(&out, "%s{\"id\":", before);
     json_append_string(&out, name, strlen(name));
+    /* Anthropic's clients ask at the same path, and read other members. */
+    buffer_append_text(&out, ",\"display_name\":");
+    json_append_string(&out, name, strlen(name));
+    buffer_printf(&out,
+                  ",\"type\":\"model\",\"created_at\":\"1970-01-01T00:00:00Z\","
+                  "\"lifecycle\":\"active\",\"max_input_tokens\":%zu",
+                  status.context - 1);
     buffer_printf(&out,
                   ",\"object\":\"model\",\"created\":0,\"owned_by\":\"shimmer\","
                   "\"max_model_len\":%zu}%s",
@@ -24,7 +32,7 @@ static void reply_with_model(struct http_exchange *exchange, struct service *ser
 
 static void list_models(struct http_exchange *exchange, struct service *service)
 {
-    reply_with_model(exchange, service, "{\"object\":\"list\",\"data\":[", "]}");
+    reply_with_model(exchange, service, "{\"object\":\"list\",\"data\":[", "],\"has_more\":false}");
 }
 
 static void show_model(struct http_exchange *exchange, struct service *service)
@@ -106,5 +114,6 @@ const struct http_route openai_routes[] = {
     {"GET", "/v1/models/*", show_model},
     {"POST", "/v1/chat/completions", complete_chat},
     {"POST", "/v1/completions", complete_text},
+    {"POST", "/v1/responses", responses_create},
     {0},
 };

@@ -1,5 +1,6 @@
 #include "coordinator/api/prompting.h"
 
+#include "coordinator/api/adapt.h"
 #include "coordinator/api/fields.h"
 #include "engine/text/conversation.h"
 
@@ -90,35 +91,12 @@ static bool reopen_message(struct prompt *prompt, const struct json *message,
     return true;
 }
 
-static struct json *without_tools(const struct json *request, struct error *err)
-{
-    struct buffer text = {0};
-    buffer_append_text(&text, "{\"tools\":null");
-    for (struct json_member m = {0}; json_next(request, &m);) {
-        if (strcmp(m.key, "tools") == 0)
-            continue;
-        buffer_append_text(&text, ",");
-        json_append_string(&text, m.key, strlen(m.key));
-        buffer_append_text(&text, ":");
-        json_append_value(&text, m.value);
-    }
-    buffer_append_text(&text, "}");
-    struct json *copy = buffer_check(&text, "the request", err)
-                            ? json_parse(text.data, text.size, "the request", err)
-                            : NULL;
-    buffer_free(&text);
-    return copy;
-}
-
-/* Tools that may not be called stay in the prompt, which is likely to be cached with them, only if
- * banning one token keeps the model from calling them. */
 static bool render(const struct served_model *model, const struct order *order,
                    struct prompt *prompt, struct error *err)
 {
-    bool hides = order->tools && order->tool_choice == TOOLS_NONE && model->call_tag_id < 0;
-    struct json *copy = hides ? without_tools(order->request, err) : NULL;
-    const struct json *request = hides ? copy : order->request;
-    bool rendered = request && chat_format_render(model->format, request, prompt, err) &&
+    struct json *copy;
+    bool rendered = adapt_request(model, order, &copy, err) &&
+                    chat_format_render(model->format, copy ? copy : order->request, prompt, err) &&
                     prompt_check(prompt, err);
     json_free(copy);
     return rendered;

@@ -1,5 +1,6 @@
 #include "coordinator/api/service_parts.h"
 
+#include "coordinator/api/adapt.h"
 #include "coordinator/api/recent.h"
 #include "coordinator/cli/locate.h"
 #include "coordinator/hub/name.h"
@@ -50,11 +51,13 @@ static bool open_text(struct served_model *model, const char *folder, struct err
         return false;
     if (model->tokenizer)
         model->format = chat_format_open(folder, err);
-    if (model->format)
+    if (model->format) {
         model->call_tag_id = find_call_tag(model);
-    else
+        adapt_study(model);
+    } else {
         log_warning("only /v1/completions will be served%s: %s",
                     model->tokenizer ? "" : ", with token ids", err->message);
+    }
     return generation_defaults_load(&model->defaults, folder, model->tokenizer, err);
 }
 

@@ -251,3 +251,12 @@ def test_the_real_model_chats_and_uses_a_tool():
         result = {"type": "tool_result", "tool_use_id": call.id, "content": "17 degrees, sunny"}
         chat += [assistant(asked.content), user([result])]
         assert "17" in answer(client, False, chat, tools=[TOOL], max_tokens=24).content[0].text
+
+
+def test_a_limit_may_be_written_as_a_float(ask):
+    assert ask("greet", max_tokens=2.0).stop_reason == "max_tokens"
+
+
+def test_the_model_is_listed(client):
+    [listed] = client.models.list()
+    assert (listed.display_name, listed.max_input_tokens) == ("model", CONTEXT - 1)

@@ -159,6 +159,8 @@ RAW_CASES = {
     "unknown tool": (rpc("tools/call", name="x"), {}, 200, -32602),
     "null id": (rpc("ping", None), {}, 400, -32600),
     "empty batch": (b"[]", {}, 400, -32600),
+    "too many values": (rpc("ping", junk=[{}] * 300_000), {}, 413, -32700),
+    "saved as UTF-16": (json.dumps(rpc("ping")).encode("utf-16"), {}, 200, None),
     "not JSON": (b"{", {}, 400, -32700),
     "foreign origin": (rpc("ping"), {"Origin": "https://example.org"}, 403, -32600),
 }
