@@ -24,13 +24,14 @@ struct saved {
     struct prefix prefix; /* owns its ids */
     uint64_t id, checksum, bytes;
     double used_s; /* since the epoch */
+    bool is_present;
 };
 
 struct prefix_files {
     const struct model *model;
     uint64_t key, limit_bytes, bytes;
     struct path folder;
-    bool has_warned;
+    bool has_warned, has_listed;
     size_t count;
     struct saved items[MAX_FILES + 1];
 };
@@ -90,6 +91,11 @@ static void make_room(struct prefix_files *files, uint64_t bytes)
     }
 }
 
+static double modified_s(const struct stat *status)
+{
+    return (double)status->st_mtim.tv_sec + (double)status->st_mtim.tv_nsec * 1e-9;
+}
+
 /* A file of another model or of a later release is listed only for its size. */
 static bool list(struct prefix_files *files, uint64_t id, int fd, struct error *err)
 {
@@ -101,7 +107,8 @@ static bool list(struct prefix_files *files, uint64_t id, int fd, struct error *
     struct saved item = {
         .id = id,
         .bytes = (uint64_t)status.st_blocks * 512,
-        .used_s = (double)status.st_mtim.tv_sec + (double)status.st_mtim.tv_nsec * 1e-9,
+        .used_s = modified_s(&status),
+        .is_present = true,
     };
     bool readable = state_file_read_header(fd, path.text, &header, err);
     if (!readable && err->kind != ERROR_UNSUPPORTED)
@@ -127,27 +134,49 @@ static void discard(const struct path *path, const struct error *why)
     unlink(path->text);
 }
 
+static void review_file(struct prefix_files *files, uint64_t id)
+{
+    const struct path path = path_of(files, id);
+    struct saved *item = find(files, id);
+    struct stat status;
+    /* An empty one may be another server's, which is about to lock it. */
+    if (lstat(path.text, &status) != 0 || (status.st_size == 0 && files->has_listed))
+        return;
+    if (item)
+        item->is_present = true;
+    if (item && item->used_s == modified_s(&status))
+        return;
+    struct error why;
+    int fd = open_locked(&path, 0, &why);
+    if (fd < 0)
+        return;
+    if (item)
+        unlist(files, item);
+    make_room(files, 0);
+    if (!list(files, id, fd, &why))
+        discard(&path, &why);
+    close(fd);
+}
+
+/* Brings the list up to date with what other servers, or the user, did to the folder. */
 static bool list_all(struct prefix_files *files, struct error *err)
 {
     DIR *folder = opendir(files->folder.text);
     if (!folder)
         return error_errno(err, errno, "cannot read %s", files->folder.text);
+    for (size_t i = 0; i < files->count; i++)
+        files->items[i].is_present = false;
     for (const struct dirent *entry; (entry = readdir(folder));) {
         char *end;
         uint64_t id = strtoull(entry->d_name, &end, 16);
-        if (end != entry->d_name + ID_DIGITS || strcmp(end, SUFFIX) != 0)
-            continue;
-        const struct path path = path_of(files, id);
-        struct error why;
-        int fd = open_locked(&path, 0, &why);
-        if (fd < 0)
-            continue;
-        make_room(files, 0);
-        if (!list(files, id, fd, &why))
-            discard(&path, &why);
-        close(fd);
+        if (end == entry->d_name + ID_DIGITS && strcmp(end, SUFFIX) == 0)
+            review_file(files, id);
     }
     closedir(folder);
+    for (size_t i = files->count; i-- > 0;)
+        if (!files->items[i].is_present)
+            unlist(files, &files->items[i]);
+    files->has_listed = true;
     return true;
 }
 
@@ -253,9 +282,13 @@ void prefix_files_save(struct prefix_files *files, const struct sequence *sequen
         return;
     struct state_header header;
     struct error why;
-    struct path path = path_of(files, origin->id);
+    /* The user may have deleted the folder. If it cannot be had, the file will say why. */
+    struct path path;
+    if (make_private_folder(&path, &why))
+        list_all(files, &why);
+    path = path_of(files, origin->id);
     int fd = origin->id ? open_unchanged(&path, origin->checksum, &header) : -1;
-    struct saved *before = find(files, origin->id);
+    struct saved *before = fd >= 0 ? find(files, origin->id) : NULL;
     if (before)
         unlist(files, before);
     if (fd >= 0 && (header.capacity != sequence->capacity || header.count > sequence->tokens.count))

@@ -2,6 +2,7 @@
 
 import functools
 import os
+import shutil
 import stat
 from pathlib import Path
 
@@ -165,3 +166,30 @@ def test_a_home_that_cannot_be_written_costs_only_the_cache(tmp_path):
     (tmp_path / "file").touch()
     with serve(QWEN, env={"SHIMMER_HOME": str(tmp_path / "file")}) as server:
         assert [complete(server, FIRST)[1] for _ in range(2)] == [0, repeated(QWEN)]
+
+
+def save_at_once(*flags):
+    return serve(QWEN, "--prefix-cache", 0, *flags)
+
+
+def test_servers_on_one_folder_share_its_limit_and_its_files():
+    prompts = [some_ids(seed, 150) for seed in range(4)]
+    with save_at_once() as server:
+        complete(server, FIRST)
+    (file,) = folder().iterdir()
+    limit = ("--prefix-cache-disk", int(file.stat().st_blocks * 512 * 2.5))
+    with save_at_once(*limit) as one, save_at_once(*limit) as other:
+        for server, prompt in zip([one, one, other, other], prompts, strict=True):
+            complete(server, prompt)
+        assert len(list(folder().iterdir())) == 2
+        complete(one, prompts[0])
+        assert complete(one, prompts[3])[1] == 149
+
+
+def test_the_folder_may_be_deleted_under_a_server():
+    with save_at_once() as server:
+        complete(server, some_ids(7, 150))
+        shutil.rmtree(folder())
+        assert [complete(server, FIRST)[1] for _ in range(2)] == [0, repeated(QWEN)]
+        (file,) = folder().iterdir()
+        assert server.metrics()["prefix_cache_disk_bytes"] == file.stat().st_blocks * 512
