@@ -6,6 +6,8 @@
 #define POLITE_ROWS 64
 /* The time that answers get to themselves after a step of a long prompt, against that step's. */
 #define ANSWERS_SHARE 0.25
+/* Steps that shorter prompts may fill while a longer one waits. */
+#define MOST_PASSED_OVER 4
 
 #define EACH_RUNNING(slot, batch)                                                                  \
     for (__typeof__ (&(batch)->slots[0])(slot) = (batch)->slots;                                   \
@@ -119,13 +121,18 @@ static size_t count_unplanned(const struct batch *batch, const struct slot *slot
     return next_stop(batch, slot) - count_computed(slot) - slot->n_rows;
 }
 
+static size_t place_in_line(const struct batch *batch, const struct slot *slot)
+{
+    return slot->n_passed_over >= MOST_PASSED_OVER ? 0 : count_unplanned(batch, slot);
+}
+
 /* The shortest goes first, so that a brief question does not wait behind a long document. */
 static struct slot *shortest_prompt(struct batch *batch)
 {
     struct slot *best = NULL;
     EACH_RUNNING (slot, batch)
         if (count_unplanned(batch, slot) > 0 &&
-            (!best || count_unplanned(batch, slot) < count_unplanned(batch, best)))
+            (!best || place_in_line(batch, slot) < place_in_line(batch, best)))
             best = slot;
     return best;
 }
@@ -234,6 +241,7 @@ void batch_step(struct batch *batch)
     batch->failure.kind = ERROR_NONE;
     bool ok = runner_run_steps(batch->runner, n_lanes, &batch->failure);
     EACH_RUNNING (slot, batch) {
+        slot->n_passed_over = slot->n_rows > 0 ? 0 : slot->n_passed_over + has_prompts;
         if (slot->n_rows > 0 && ok) {
             advance(batch, slot);
         } else if (slot->n_rows > 0) {

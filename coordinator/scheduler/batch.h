@@ -11,6 +11,7 @@ struct slot {
     size_t n_cached;
     size_t n_ids;  /* in the sequence's list: the prompt and the tokens chosen, computed or not */
     size_t branch; /* where another prompt left this one, so that a state is worth keeping; or 0 */
+    size_t n_passed_over; /* steps in a row that went to other prompts */
     /* Its part of the step under way. */
     size_t n_rows, lane, last_row;
     /* Set when it has to end. */

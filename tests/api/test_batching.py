@@ -59,3 +59,17 @@ def test_requests_fail_with_their_worker_and_work_again_once_it_is_back():
         with worker(QWEN, listen=first.address):
             assert complete(server, prompt) == (expected, len(prompt) - 1)
             wait_until(lambda: server.request("GET", "/health").status == 200, "good health")
+
+
+def test_shorter_prompts_do_not_starve_a_long_one(tmp_path):
+    longer = some_ids(1, 90_000)
+    with (
+        serve(endless_model(tmp_path / "model"), "--chunk", 16, "--ctx", 100_000) as server,
+        server.begin("/v1/completions", body_of(some_ids(2, 80_000))),
+    ):
+        server.wait_for_load(running=1)
+        with server.begin("/v1/completions", body_of(longer)):
+            server.wait_for_load(running=2)
+            steps = server.metrics()["steps_total"]
+            wait_until(lambda: server.metrics()["steps_total"] > steps + 8, "some steps")
+        assert complete(server, longer[:10])[1] == 9
