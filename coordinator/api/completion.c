@@ -191,10 +191,12 @@ static void submit(struct completion *completion)
     }
     struct completion_event accepted = completion->turn.tally;
     accepted.kind = COMPLETION_ACCEPTED;
-    completion->request = (struct request){.prompt = &completion->turn.prompt,
-                                           .progress = on_progress,
-                                           .choose = on_logits,
-                                           .end = on_end};
+    completion->request =
+        (struct request){.prompt = &completion->turn.prompt,
+                         .max_tokens = (size_t)completion->shared->order.max_tokens,
+                         .progress = on_progress,
+                         .choose = on_logits,
+                         .end = on_end};
     completion->is_submitted = scheduler_submit(scheduler, &completion->request);
     if (completion->is_submitted)
         tell(completion, &accepted);

@@ -72,6 +72,8 @@ static void write_totals(struct buffer *out, const struct service_counters *coun
         {"prefilled_positions_total", "Prompt positions computed.", status->n_prefilled},
         {"reused_positions_total", "Prompt positions taken from the cache.", status->n_reused},
         {"decoded_positions_total", "Answer positions computed.", status->n_decoded},
+        {"drafted_tokens_total", "Guessed tokens that were checked.", status->n_drafted},
+        {"accepted_tokens_total", "Guessed tokens that were right.", status->n_accepted},
         {"busy_seconds_total", "Time in steps.", status->busy_s},
         {"experts_seconds_total", "Time in steps spent on the workers.", status->experts_s},
         {"prefix_cache_memory_bytes", "The prefix cache's size in memory.", status->memory_bytes},

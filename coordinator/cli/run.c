@@ -98,11 +98,11 @@ static bool print_json(const struct run *run, uint64_t seed, struct error *err)
     json_append_string(&out, buffer_text(&answer->reasoning), answer->reasoning.size);
     buffer_printf(&out,
                   ", \"finish_reason\": \"%s\", \"seed\": %" PRIu64 ", \"isa\": \"%s\", "
-                  "\"prefill_tok_s\": %.6g, \"decode_tok_s\": %.6g, \"drafted\": 0, "
-                  "\"accepted\": 0, \"workers\": [",
+                  "\"prefill_tok_s\": %.6g, \"decode_tok_s\": %.6g, \"drafted\": %zu, "
+                  "\"accepted\": %zu, \"workers\": [",
                   answer->finish == FINISH_STOP ? "stop" : "length", seed,
                   compute_isa(run->runner->compute), answer_prefill_rate(answer),
-                  answer_decode_rate(answer));
+                  answer_decode_rate(answer), answer->n_drafted, answer->n_accepted);
     for (size_t i = 0; i < run->runner->links->count; i++) {
         const struct link *link = &run->runner->links->items[i];
         const struct worker_stats *stats = &dispatch_stats(run->runner->dispatch)[i];

@@ -29,6 +29,8 @@ const struct option_spec runner_specs[] = {
      "scalar, avx2, avxvnni, avx512 or neon (default: the best here)"},
     {"trunk", 0, OPTION_TEXT, RUNNER(trunk), "q8|q4",
      "quantise the trunk, once, to fit less memory (default: as stored)"},
+    {"draft", 0, OPTION_TEXT, RUNNER(draft), "auto|on|off",
+     "check guessed tokens together (default auto: while it pays)"},
     {"precise", 0, OPTION_FLAG, RUNNER(precise), .help = "keep activations and caches in f32"},
     {0},
 };

@@ -68,6 +68,14 @@ static size_t find_branch(const struct batch *batch, const struct tokens *prompt
     return n_shared < settled_positions(prompt) ? n_shared : 0;
 }
 
+static struct slot *free_slot(struct batch *batch)
+{
+    struct slot *slot = batch->slots;
+    while (slot->request)
+        slot++;
+    return slot;
+}
+
 bool batch_admit(struct batch *batch, struct request *request, struct error *err)
 {
     const struct tokens *prompt = request->prompt;
@@ -77,9 +85,7 @@ bool batch_admit(struct batch *batch, struct request *request, struct error *err
         return false;
     size_t n_cached = sequence->tokens.count;
     memcpy(sequence->tokens.ids, prompt->ids, prompt->count * sizeof *prompt->ids);
-    struct slot *slot = batch->slots;
-    while (slot->request)
-        slot++;
+    struct slot *slot = free_slot(batch);
     *slot = (struct slot){request, sequence, n_cached, prompt->count};
     if (branch >= n_cached + LEAST_SHARED && branch > sequence->first_wanted)
         slot->branch = branch;
@@ -106,8 +112,8 @@ static void add_rows(struct batch *batch, struct slot *slot, size_t lane, size_t
     struct step *step = batch->runner->steps[lane];
     struct sequence *sequence = slot->sequence;
     size_t stop = next_stop(batch, slot);
-    for (size_t at = count_computed(slot) + slot->n_rows; at < stop && step->n_rows < most_rows;
-         at++, slot->n_rows++) {
+    for (size_t at = count_computed(slot) + slot->n_rows;
+         at < stop + slot->n_drafted && step->n_rows < most_rows; at++, slot->n_rows++) {
         slot->lane = lane;
         slot->last_row = step->n_rows++;
         sequence->first_wanted = stop - 1;
@@ -118,7 +124,7 @@ static void add_rows(struct batch *batch, struct slot *slot, size_t lane, size_t
 
 static size_t count_unplanned(const struct batch *batch, const struct slot *slot)
 {
-    return next_stop(batch, slot) - count_computed(slot) - slot->n_rows;
+    return next_stop(batch, slot) + slot->n_drafted - count_computed(slot) - slot->n_rows;
 }
 
 static size_t place_in_line(const struct batch *batch, const struct slot *slot)
@@ -137,6 +143,53 @@ static struct slot *shortest_prompt(struct batch *batch)
     return best;
 }
 
+static void propose(const struct runner *runner, struct slot *slot)
+{
+    const struct request *request = slot->request;
+    struct tokens known = slot->sequence->tokens;
+    known.count = slot->n_ids;
+    /* The last token of an answer, or of the context, is drawn but never computed. */
+    size_t end = known.capacity;
+    if (request->max_tokens > 0 && request->max_tokens < end - request->prompt->count)
+        end = request->prompt->count + request->max_tokens;
+    size_t most = min_size(runner->max_drafts, end - min_size(end, known.count + 1));
+    slot->draft.count = 0;
+    if (most > 0)
+        runner->drafter->propose(runner->drafter, &known, most, &slot->draft);
+}
+
+/* Gives the answers as many drafted rows as pay, and as leave `n_spared` of a step's rows. */
+static void plan_drafts(struct batch *batch, size_t n_spared)
+{
+    struct runner *runner = batch->runner;
+    struct slot *slots[SCHEDULER_MAX_SLOTS];
+    const struct draft *drafts[SCHEDULER_MAX_SLOTS];
+    size_t lengths[SCHEDULER_MAX_SLOTS], count = 0;
+    EACH_RUNNING (slot, batch) {
+        slot->n_rows = slot->n_drafted = 0;
+        if (is_prefilling(slot))
+            continue;
+        propose(runner, slot);
+        lengths[count] = slot->draft.count;
+        drafts[count] = &slot->draft;
+        slots[count++] = slot;
+    }
+    size_t max_rows = runner->steps[0]->max_rows,
+           room = max_rows - min_size(max_rows, count + n_spared);
+    if (runner->draft_mode == DRAFT_AUTO && count > 0)
+        draft_gauge_choose(&runner->gauge, runner->drives_idle, drafts, count, room, lengths);
+    for (size_t i = 0; i < count; i++) {
+        struct slot *slot = slots[i];
+        size_t length = min_size(lengths[i], room);
+        struct error ignored; /* Without memory for them, an answer goes on without drafts. */
+        if (!sequence_begin_drafts(slot->sequence, slot->n_ids, length, &ignored))
+            continue;
+        memcpy(slot->sequence->tokens.ids + slot->n_ids, slot->draft.ids, length * sizeof(int32_t));
+        slot->n_drafted = length;
+        room -= length;
+    }
+}
+
 /* Returns the lanes that have rows. */
 static size_t plan_steps(struct batch *batch, size_t *n_answering)
 {
@@ -144,8 +197,11 @@ static size_t plan_steps(struct batch *batch, size_t *n_answering)
     size_t max_rows = runner->steps[0]->max_rows, n_left = 0;
     for (size_t lane = 0; lane < runner->n_lanes; lane++)
         runner->steps[lane]->n_rows = 0;
+    bool has_prompts = false;
+    EACH_RUNNING (slot, batch)
+        has_prompts |= is_prefilling(slot);
+    plan_drafts(batch, has_prompts ? max_rows / 2 : 0);
     EACH_RUNNING (slot, batch) {
-        slot->n_rows = 0;
         if (!is_prefilling(slot))
             add_rows(batch, slot, 0, max_rows);
         n_left += count_unplanned(batch, slot);
@@ -184,36 +240,64 @@ static void choose_next(struct slot *slot, const float *logits)
         history->ids[slot->n_ids++] = token;
 }
 
+struct slot *batch_adopt(struct batch *batch, struct request *request, struct sequence *sequence,
+                         const float *logits)
+{
+    struct slot *slot = free_slot(batch);
+    *slot = (struct slot){request, sequence, .n_ids = sequence->tokens.count};
+    batch->n_running++;
+    choose_next(slot, logits);
+    return slot;
+}
+
+/* Draws the token after the slot's next row. The row after that counts only if its drafted token is
+ * the one that was drawn. */
+static void take_logits(struct batch *batch, struct slot *slot, size_t index, const float *logits)
+{
+    choose_next(slot, logits);
+    if (slot->is_over || index >= slot->draft.count)
+        return;
+    bool right = slot->sequence->tokens.ids[slot->n_ids - 1] == slot->draft.ids[index];
+    draft_gauge_judge(&batch->runner->gauge, slot->draft.grades[index], right);
+    if (right && index < slot->n_drafted) {
+        slot->sequence->tokens.count++;
+        batch->n_decoded++;
+        batch->n_accepted++;
+    }
+}
+
 static bool wants_logits(const struct slot *slot)
 {
-    return slot->n_rows > 0 && count_computed(slot) == slot->n_ids;
+    return slot->n_rows > 0 && !slot->is_over && count_computed(slot) == slot->n_ids;
+}
+
+static struct slot *slot_of_row(struct batch *batch, size_t lane, size_t row)
+{
+    EACH_RUNNING (slot, batch)
+        if (slot->lane == lane && wants_logits(slot) && row <= slot->last_row &&
+            row + slot->n_drafted >= slot->last_row)
+            return slot;
+    return NULL;
 }
 
 /* Adjacent rows share one pass over the head. */
 static void hand_out_logits(struct batch *batch, size_t lane)
 {
     struct step *step = batch->runner->steps[lane];
-    struct slot *waiting[SCHEDULER_MAX_SLOTS];
-    size_t n_waiting = 0;
-    EACH_RUNNING (slot, batch) {
-        if (slot->lane != lane || !wants_logits(slot))
-            continue;
-        size_t at = n_waiting++;
-        for (; at > 0 && waiting[at - 1]->last_row > slot->last_row; at--)
-            waiting[at] = waiting[at - 1];
-        waiting[at] = slot;
-    }
-    for (size_t first = 0, count; first < n_waiting; first += count) {
-        for (count = 1; count < LOGITS_ROWS && first + count < n_waiting &&
-                        waiting[first + count]->last_row == waiting[first]->last_row + count;)
+    for (size_t first = 0, count; first < step->n_rows; first += max_size(count, 1)) {
+        struct slot *slots[LOGITS_ROWS];
+        for (count = 0;
+             count < LOGITS_ROWS && (slots[count] = slot_of_row(batch, lane, first + count));)
             count++;
         const float *logits =
-            runner_logits(batch->runner, step, waiting[first]->last_row, count, &batch->failure);
+            count ? runner_logits(batch->runner, step, first, count, &batch->failure) : NULL;
         for (size_t i = 0; i < count; i++) {
-            if (logits)
-                choose_next(waiting[first + i], logits + i * step->model->vocab);
-            else
-                end_slot(waiting[first + i], REQUEST_FAILED);
+            struct slot *slot = slots[i];
+            if (!logits)
+                end_slot(slot, REQUEST_FAILED);
+            else if (wants_logits(slot))
+                take_logits(batch, slot, first + i + slot->n_drafted - slot->last_row,
+                            logits + i * step->model->vocab);
         }
     }
 }
@@ -221,8 +305,9 @@ static void hand_out_logits(struct batch *batch, size_t lane)
 static void advance(struct batch *batch, struct slot *slot)
 {
     bool was_prefilling = is_prefilling(slot);
-    size_t count = slot->sequence->tokens.count += slot->n_rows;
-    *(was_prefilling ? &batch->n_prefilled : &batch->n_decoded) += slot->n_rows;
+    size_t count = slot->sequence->tokens.count += slot->n_rows - slot->n_drafted;
+    *(was_prefilling ? &batch->n_prefilled : &batch->n_decoded) += slot->n_rows - slot->n_drafted;
+    batch->n_drafted += slot->n_drafted;
     if (!was_prefilling)
         return;
     if (takes_snapshots(batch, slot) && count == slot->branch)
@@ -238,6 +323,7 @@ void batch_step(struct batch *batch)
     size_t n_answering, n_lanes = plan_steps(batch, &n_answering);
     bool has_prompts = batch->runner->steps[0]->n_rows > n_answering;
     bool prompts_remain = shortest_prompt(batch) != NULL;
+    bool from_ram = batch->runner->drives_idle;
     batch->failure.kind = ERROR_NONE;
     bool ok = runner_run_steps(batch->runner, n_lanes, &batch->failure);
     EACH_RUNNING (slot, batch) {
@@ -251,7 +337,11 @@ void batch_step(struct batch *batch)
     }
     for (size_t lane = 0; ok && lane < n_lanes; lane++)
         hand_out_logits(batch, lane);
+    EACH_RUNNING (slot, batch)
+        sequence_end_drafts(slot->sequence);
     double elapsed_s = clock_now_s() - started;
+    if (ok && !has_prompts)
+        draft_gauge_time(&batch->runner->gauge, from_ram, n_answering, elapsed_s);
     if (!has_prompts)
         batch->owed_s -= elapsed_s;
     else

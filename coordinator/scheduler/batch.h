@@ -1,5 +1,5 @@
 /* The requests that are running, and the steps that advance them together. The scheduler's thread
- * owns it. Start from {.runner = ..., .cache = ...}. */
+ * owns it. Start from {.runner = ..., .cache = ...}; one that only adopts needs no cache. */
 #pragma once
 
 #include "coordinator/scheduler/prefix_cache.h"
@@ -14,6 +14,8 @@ struct slot {
     size_t n_passed_over; /* steps in a row that went to other prompts */
     /* Its part of the step under way. */
     size_t n_rows, lane, last_row;
+    struct draft draft;
+    size_t n_drafted; /* of the draft's tokens, which are the last of those rows */
     /* Set when it has to end. */
     bool is_over;
     enum request_end how;
@@ -25,7 +27,7 @@ struct batch {
     size_t n_running;
     struct slot slots[SCHEDULER_MAX_SLOTS];
     double owed_s; /* to steps without prompts */
-    uint64_t n_steps, n_prefilled, n_reused, n_decoded;
+    uint64_t n_steps, n_prefilled, n_reused, n_decoded, n_drafted, n_accepted;
     double busy_s;
     struct error failure; /* of the latest step, or ERROR_NONE */
 };
@@ -34,6 +36,10 @@ struct batch {
 bool batch_is_computing(const struct batch *batch, const struct tokens *prompt);
 /* There must be a free slot. */
 bool batch_admit(struct batch *batch, struct request *request, struct error *err);
+/* Takes on a request whose prompt its caller has computed into a sequence of its own, with these
+ * logits. It needs neither `progress` nor `end`, and its slot is never released. */
+struct slot *batch_adopt(struct batch *batch, struct request *request, struct sequence *sequence,
+                         const float *logits);
 /* One step, after which some slots may be over. None may be before. */
 void batch_step(struct batch *batch);
 /* Frees the slot. The caller ends the request. */

@@ -1,5 +1,7 @@
 #include "coordinator/scheduler/generate.h"
 
+#include "coordinator/scheduler/batch.h"
+
 #include <stdlib.h>
 
 /* Computes the rest of the prompt, with a snapshot where the next turn can take it up. */
@@ -97,34 +99,55 @@ static void add_text(struct transcript *transcript, int32_t id)
     report_news(transcript);
 }
 
-static bool decode(struct runner *runner, struct sequence *sequence, const float *logits,
-                   const struct generation *generation, struct sampler *sampler,
-                   struct transcript *transcript, struct answer *answer, struct error *err)
+struct decoding {
+    struct request request; /* first, so that its hook can find the rest */
+    struct transcript *transcript;
+    struct sampler *sampler;
+    struct error *err;
+    bool failed;
+};
+
+static bool choose(struct request *request, const float *logits, const struct tokens *history,
+                   int32_t *id)
 {
-    size_t n_prompt = sequence->tokens.count;
-    answer->finish = FINISH_LENGTH;
-    while (answer->tokens.count < generation->max_tokens) {
-        int32_t id =
-            sampler_draw(sampler, &generation->sampling, logits, &sequence->tokens, n_prompt);
-        if (!tokens_append(&answer->tokens, id, err))
-            return false;
-        if (generation->stop_ids && tokens_contain(generation->stop_ids, id)) {
-            answer->finish = FINISH_STOP;
-            break;
-        }
-        add_text(transcript, id);
-        if (generation->interrupted && *generation->interrupted)
-            answer->finish = FINISH_INTERRUPTED;
-        if (answer->finish == FINISH_INTERRUPTED ||
-            answer->tokens.count == generation->max_tokens ||
-            sequence->tokens.count + 1 >= sequence->capacity)
-            break;
-        logits = runner_feed(runner, sequence, &id, 1, generation->logits, err);
-        if (!logits)
-            return false;
-        answer->n_decoded++;
+    struct decoding *decoding = (struct decoding *)request;
+    const struct generation *generation = decoding->transcript->generation;
+    struct answer *answer = decoding->transcript->answer;
+    const struct logits_sink *sink = answer->tokens.count > 0 ? generation->logits : NULL;
+    *id = sampler_draw(decoding->sampler, &generation->sampling, logits, history,
+                       request->prompt->count);
+    decoding->failed =
+        (sink && !sink->take(sink->context, history->count - 1, logits, decoding->err)) ||
+        !tokens_append(&answer->tokens, *id, decoding->err);
+    if (decoding->failed)
+        return false;
+    if (generation->stop_ids && tokens_contain(generation->stop_ids, *id)) {
+        answer->finish = FINISH_STOP;
+        return false;
     }
-    return true;
+    add_text(decoding->transcript, *id);
+    if (generation->interrupted && *generation->interrupted)
+        answer->finish = FINISH_INTERRUPTED;
+    return answer->finish == FINISH_LENGTH && answer->tokens.count < generation->max_tokens;
+}
+
+static bool decode(struct runner *runner, struct sequence *sequence, const float *logits,
+                   struct decoding *decoding)
+{
+    struct answer *answer = decoding->transcript->answer;
+    answer->finish = FINISH_LENGTH;
+    if (decoding->request.max_tokens == 0)
+        return true;
+    struct batch batch = {.runner = runner};
+    const struct slot *slot = batch_adopt(&batch, &decoding->request, sequence, logits);
+    while (!slot->is_over)
+        batch_step(&batch);
+    answer->n_decoded = batch.n_decoded;
+    answer->n_drafted = batch.n_drafted;
+    answer->n_accepted = batch.n_accepted;
+    if (slot->how == REQUEST_FAILED)
+        *decoding->err = batch.failure;
+    return slot->how != REQUEST_FAILED && !decoding->failed;
 }
 
 bool generate(struct runner *runner, struct sequence *sequence, const struct tokens *prompt,
@@ -139,8 +162,12 @@ bool generate(struct runner *runner, struct sequence *sequence, const struct tok
     const float *logits =
         sampler ? prefill(runner, sequence, prompt, generation, answer, err) : NULL;
     double started = clock_now_s();
-    bool ok =
-        logits && decode(runner, sequence, logits, generation, sampler, &transcript, answer, err);
+    struct decoding decoding = {
+        {.prompt = prompt, .max_tokens = generation->max_tokens, .choose = choose},
+        &transcript,
+        sampler,
+        err};
+    bool ok = logits && decode(runner, sequence, logits, &decoding);
     answer->decode_s = clock_now_s() - started;
     if (answer->finish != FINISH_STOP)
         reply_reader_cut(transcript.reader);

@@ -41,6 +41,7 @@ struct answer {
     size_t n_calls;
     enum finish_reason finish;
     size_t n_prefilled, n_decoded; /* positions computed */
+    size_t n_drafted, n_accepted;
     double prefill_s, decode_s;
 };
 

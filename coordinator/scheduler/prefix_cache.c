@@ -50,7 +50,7 @@ struct prefix_cache *prefix_cache_open(const struct runner *runner, size_t n_slo
 
 bool prefix_cache_is_on(const struct prefix_cache *cache)
 {
-    return cache->keeps_in_memory || cache->files;
+    return cache && (cache->keeps_in_memory || cache->files);
 }
 
 /* Whether `whole` can serve every prompt that the sequence can. */

@@ -18,7 +18,7 @@ static size_t chunk_rows(const struct model *model, const struct runner_options 
 {
     size_t rows = options->chunk ? (size_t)options->chunk : DEFAULT_CHUNK;
     if (options->prompt_positions)
-        rows = min_size(rows, options->prompt_positions);
+        rows = min_size(rows, max_size(options->prompt_positions, 1 + MAX_DRAFTS));
     for (size_t bank = 0; bank < model->n_banks; bank++)
         rows = min_size(rows, MAX_COMPUTE_VALUES / model->banks[bank].hidden);
     return rows;
@@ -53,6 +53,28 @@ static bool open_model(struct runner *runner, const char *folder,
     runner->logits = arena_alloc(&runner->steps[0]->arena, min_size(rows, LOGITS_ROWS),
                                  runner->model->vocab * sizeof(float));
     return runner->logits || error_no_memory(err, "the logits");
+}
+
+static bool parse_draft_mode(const char *text, enum draft_mode *mode, struct error *err)
+{
+    static const char *const names[] = {
+        [DRAFT_AUTO] = "auto", [DRAFT_ON] = "on", [DRAFT_OFF] = "off"};
+    for (*mode = 0; *mode < COUNT_OF(names); ++*mode)
+        if (!text || strcmp(text, names[*mode]) == 0)
+            return true;
+    return error_set(err, ERROR_USAGE, "--draft takes auto, on or off, not '%.20s'", text);
+}
+
+/* Each drafted row keeps a copy of the fixed state, and they may have a thirty-second of the
+ * memory. Returns their bytes. */
+static uint64_t plan_drafts(struct runner *runner, size_t n_sequences, uint64_t available_bytes)
+{
+    uint64_t each =
+        max_size(n_sequences, 1) * sequence_bytes(runner->model, 0) / (1 + SEQUENCE_SNAPSHOTS);
+    runner->drafter = &prompt_lookup;
+    if (runner->draft_mode != DRAFT_OFF)
+        runner->max_drafts = min_size(MAX_DRAFTS, available_bytes / 32 / max_size(each, 1));
+    return runner->max_drafts * each;
 }
 
 static bool identify(const struct runner *runner, struct model_identity *identity,
@@ -108,14 +130,17 @@ static bool start(struct runner *runner, const char *folder, const char *name,
     struct trunk_request trunk = {0};
     if (!keyring_choose(options->key_file, err) ||
         !trunk_precision_parse(options->trunk, &trunk.precision, err) ||
+        !parse_draft_mode(options->draft, &runner->draft_mode, err) ||
         !open_model(runner, folder, options, err) || !identify(runner, &identity, err) ||
         !list_workers(runner->manifest, options, &roster, err))
         return false;
 
+    uint64_t available_bytes = memory_available();
     const struct budget_request request = {
-        .available_bytes = memory_available(),
+        .available_bytes = available_bytes,
         /* The requests and sums for the workers are no larger than the step's own buffers. */
-        .scratch_bytes = 2 * runner->n_lanes * runner->steps[0]->arena.total_bytes,
+        .scratch_bytes = 2 * runner->n_lanes * runner->steps[0]->arena.total_bytes +
+                         plan_drafts(runner, options->n_sequences, available_bytes),
         .precision = trunk.precision,
         .context = (size_t)options->context,
         .prompt_positions = options->prompt_positions,

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "coordinator/cluster/dispatch.h"
+#include "coordinator/scheduler/draft_gauge.h"
 #include "coordinator/scheduler/hints.h"
 #include "coordinator/spread/manifest.h"
 #include "engine/models/trunk.h"
@@ -13,7 +14,7 @@
 
 /* Zero or NULL means the default, except for `cache_bytes` (-1) and `answer_positions`. */
 struct runner_options {
-    const char *workers, *isa, *trunk, *key_file;
+    const char *workers, *isa, *trunk, *draft, *key_file;
     int64_t local_workers, threads, cache_bytes, context, chunk;
     bool precise;
     /* What the command knows that it needs, which sizes the default context: the prompt, and
@@ -38,6 +39,10 @@ struct runner {
     struct members *members;
     struct dispatch *dispatch;
     struct hints hints;
+    enum draft_mode draft_mode;
+    const struct drafter *drafter;
+    size_t max_drafts; /* of one sequence in a step */
+    struct draft_gauge gauge;
     size_t context;
     uint64_t prefix_bytes; /* that were granted */
     uint64_t state_key;    /* equal for runners whose sequences could be exchanged */

@@ -56,6 +56,8 @@ static void publish(struct scheduler *scheduler)
     status->n_prefilled = batch->n_prefilled;
     status->n_reused = batch->n_reused;
     status->n_decoded = batch->n_decoded;
+    status->n_drafted = batch->n_drafted;
+    status->n_accepted = batch->n_accepted;
     status->busy_s = batch->busy_s;
     status->experts_s = runner->experts_s;
     status->memory_bytes = prefix_cache_memory_bytes(batch->cache);

@@ -27,7 +27,8 @@ enum request_end {
  */
 struct request {
     const struct tokens
-        *prompt; /* within the vocabulary, not empty, and shorter than the context */
+        *prompt;       /* within the vocabulary, not empty, and shorter than the context */
+    size_t max_tokens; /* after which `choose` stops, so that no more are drafted; 0 if unknown */
     /* When its turn comes, and after each step of its prompt. */
     void (*progress)(struct request *request, size_t n_cached, size_t n_known);
     /* Given the logits [vocab] after `history`, which is the prompt and the tokens chosen so far:
@@ -45,6 +46,7 @@ struct request {
 struct scheduler_status {
     size_t n_slots, n_running, n_waiting, context;
     uint64_t n_steps, n_prefilled, n_reused, n_decoded; /* the last three in positions */
+    uint64_t n_drafted, n_accepted;
     double busy_s, experts_s; /* in steps; and the part of that spent asking and awaiting workers */
     uint64_t memory_bytes, disk_bytes; /* that the prefix cache holds */
     struct error failure;              /* why requests fail now, or ERROR_NONE */

@@ -32,6 +32,11 @@ function drawTiles({ recent, requests, slots, tokens, prefix_cache: cache }) {
       count(requests.finished),
       `${count(requests.failed)} failed, ${count(requests.refused)} refused`,
     ),
+    tile(
+      "Drafts",
+      tokens.drafted ? `${percent(tokens.accepted / tokens.drafted)} right` : NONE,
+      `${count(tokens.accepted)} of ${count(tokens.drafted)}`,
+    ),
     tile("Prefix cache", reused, `${size(cache.memory_bytes)} RAM, ${size(cache.disk_bytes)} disk`),
   );
 }

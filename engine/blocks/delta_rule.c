@@ -54,7 +54,10 @@ static void head_task(void *context, size_t head, size_t thread)
         set_length(job, q, batch->q + key_at, 1 / sqrtf((float)shape->key_dim));
         set_length(job, k, batch->k + key_at, 1);
         find_decay(job, decay, row_head);
-        float *state = (float *)batch->states[row] + head * head_floats(shape);
+        float *state = (float *)batch->states[row].state + head * head_floats(shape);
+        if (batch->states[row].backup)
+            memcpy((float *)batch->states[row].backup + head * head_floats(shape), state,
+                   head_floats(shape) * sizeof *state);
         for (size_t first = 0; first < shape->value_dim; first += DELTA_STRIP_VALUES)
             job->compute->isa->recurrence->delta(&(struct delta_strip){
                 .state = state + first * shape->key_dim,

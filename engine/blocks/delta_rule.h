@@ -3,6 +3,7 @@
  * and decode use the one recurrent form. The compute's owner calls it. */
 #pragma once
 
+#include "engine/blocks/row_state.h"
 #include "engine/kernels/compute.h"
 
 #define DELTA_MAX_KEY_DIM 1024
@@ -22,7 +23,7 @@ size_t delta_state_bytes(const struct delta_shape *shape);
 /* The rows of one sequence are in the order of their positions. */
 struct delta_batch {
     size_t n_rows;
-    void *const *states; /* [n_rows]: advanced */
+    const struct row_state *states; /* [n_rows]: advanced */
     /* A row of q and k is [n_key_heads][key_dim], and of v [n_heads][value_dim]. Queries and keys
      * are brought to unit length here, and queries then divided by sqrt(key_dim). */
     const float *q, *k, *v;

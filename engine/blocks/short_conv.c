@@ -9,7 +9,7 @@
 struct convolution {
     const struct compute *compute;
     const struct short_conv *conv;
-    void *const *histories;
+    const struct row_state *histories;
     size_t n_rows;
     float *x;
 };
@@ -32,7 +32,10 @@ static void convolve_task(void *context, size_t index, size_t thread)
             taps[tap][i] = job->conv->weights[(first + i) * n_taps + tap];
 
     for (size_t row = 0; row < job->n_rows; row++) {
-        float *history = job->histories[row], *present = job->x + row * width + first;
+        float *history = job->histories[row].state, *present = job->x + row * width + first;
+        float *backup = job->histories[row].backup;
+        for (size_t at = first; backup && at < (n_taps - 1) * width; at += width)
+            memcpy(backup + at, history + at, count * sizeof *backup);
         memset(sums, 0, count * sizeof *sums);
         for (size_t tap = 0; tap < n_taps; tap++) {
             const float *input = tap + 1 < n_taps ? history + tap * width + first : present;
@@ -45,7 +48,7 @@ static void convolve_task(void *context, size_t index, size_t thread)
 }
 
 void short_conv_forward(struct compute *compute, const struct short_conv *conv,
-                        void *const *histories, size_t n_rows, float *x)
+                        const struct row_state *histories, size_t n_rows, float *x)
 {
     pool_run(compute->pool, divide_up(conv->n_channels, TASK_CHANNELS), convolve_task,
              &(struct convolution){compute, conv, histories, n_rows, x});

@@ -63,11 +63,19 @@ struct sequence *sequence_new(const struct model *model, size_t capacity, struct
     return sequence;
 }
 
+static void free_backups(struct sequence *sequence)
+{
+    pages_free(sequence->backups, sequence->n_backups * sequence->fixed_bytes);
+    sequence->backups = NULL;
+    sequence->n_backups = 0;
+}
+
 void sequence_free(struct sequence *sequence)
 {
     if (!sequence)
         return;
     pages_free(sequence->state, sequence_bytes(sequence->model, sequence->capacity));
+    free_backups(sequence);
     tokens_free(&sequence->tokens);
     free(sequence->offsets);
     free(sequence);
@@ -98,6 +106,7 @@ void sequence_copy(struct sequence *to, const struct sequence *from, size_t coun
 void sequence_trim(struct sequence *sequence)
 {
     const struct model *model = sequence->model;
+    free_backups(sequence);
     size_t page = (size_t)sysconf(_SC_PAGESIZE);
     for (size_t i = 0; i < model->n_regions; i++) {
         const struct state_region *region = &model->regions[i];
@@ -138,7 +147,7 @@ void sequence_snapshot(struct sequence *sequence)
 static void restore(struct sequence *sequence, size_t count)
 {
     sequence->tokens.count = count;
-    sequence->first_wanted = 0;
+    sequence->first_wanted = sequence->n_drafted = 0;
     if (sequence->fixed_bytes == 0)
         return;
     while (latest_snapshot_count(sequence) > count)
@@ -160,4 +169,43 @@ void sequence_rewind(struct sequence *sequence, size_t count)
 void sequence_recover(struct sequence *sequence)
 {
     restore(sequence, sequence->tokens.count);
+}
+
+bool sequence_begin_drafts(struct sequence *sequence, size_t first, size_t count, struct error *err)
+{
+    if (sequence->fixed_bytes > 0 && count > sequence->n_backups) {
+        free_backups(sequence);
+        sequence->backups = pages_new(count * sequence->fixed_bytes);
+        if (!sequence->backups)
+            return error_no_memory(err, "drafts");
+        sequence->n_backups = count;
+    }
+    sequence->first_drafted = first;
+    sequence->n_drafted = sequence->fixed_bytes > 0 ? count : 0;
+    return true;
+}
+
+void *sequence_backup(const struct sequence *sequence, size_t region, size_t position)
+{
+    size_t index = position - sequence->first_drafted;
+    return position >= sequence->first_drafted && index < sequence->n_drafted
+               ? sequence->backups + index * sequence->fixed_bytes + sequence->offsets[region]
+               : NULL;
+}
+
+void sequence_back_up(const struct sequence *sequence, size_t region, size_t position)
+{
+    void *backup = sequence_backup(sequence, region, position);
+    if (backup)
+        memcpy(backup, sequence_region(sequence, region),
+               sequence->model->regions[region].page_bytes);
+}
+
+void sequence_end_drafts(struct sequence *sequence)
+{
+    size_t index = sequence->tokens.count - sequence->first_drafted;
+    if (index < sequence->n_drafted)
+        memcpy(sequence->state, sequence->backups + index * sequence->fixed_bytes,
+               sequence->fixed_bytes);
+    sequence->n_drafted = 0;
 }

@@ -24,6 +24,10 @@ struct sequence {
         size_t count; /* of positions */
         uint8_t *bytes;
     } snapshots[SEQUENCE_SNAPSHOTS]; /* the earliest first */
+    /* Drafted positions, which may be taken back, and the fixed regions as they were before each.
+     */
+    size_t first_drafted, n_drafted, n_backups;
+    uint8_t *backups;
 };
 
 /* The memory of a full sequence, with its snapshots. */
@@ -48,3 +52,13 @@ void sequence_snapshot(struct sequence *sequence);
 void sequence_rewind(struct sequence *sequence, size_t count);
 /* Undoes a step that failed and may have advanced the fixed regions. It too can lose positions. */
 void sequence_recover(struct sequence *sequence);
+
+/* The next step's rows from position `first` on are `count` drafts. */
+bool sequence_begin_drafts(struct sequence *sequence, size_t first, size_t count,
+                           struct error *err);
+/* Where a family must copy a fixed region before the row at this position changes it; or NULL. */
+void *sequence_backup(const struct sequence *sequence, size_t region, size_t position);
+/* Makes that copy. */
+void sequence_back_up(const struct sequence *sequence, size_t region, size_t position);
+/* After the step: takes back the drafts from tokens.count on. */
+void sequence_end_drafts(struct sequence *sequence);

@@ -47,10 +47,14 @@ float *step_buffer(struct step *step, size_t width)
     return arena_alloc(&step->arena, step->max_rows, width * sizeof(float));
 }
 
-void *const *step_regions(struct step *step, size_t region)
+const struct row_state *step_regions(struct step *step, size_t region)
 {
-    for (size_t row = 0; row < step->n_rows; row++)
-        step->regions[row] = sequence_region(step->rows[row].sequence, region);
+    for (size_t i = 0; i < step->n_rows; i++) {
+        const struct step_row *row = &step->rows[i];
+        step->regions[i] =
+            (struct row_state){sequence_region(row->sequence, region),
+                               sequence_backup(row->sequence, region, row->position)};
+    }
     return step->regions;
 }
 

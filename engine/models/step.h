@@ -3,6 +3,7 @@
 #pragma once
 
 #include "engine/blocks/router.h"
+#include "engine/blocks/row_state.h"
 #include "engine/models/sequence.h"
 
 /* The rows of one sequence are adjacent, and at consecutive positions. */
@@ -43,8 +44,8 @@ struct step {
     struct routed routed;
     struct routed guessed; /* routes only */
     struct table_reader *tables;
-    void **regions; /* for step_regions */
-    void *scratch;  /* the family's own */
+    struct row_state *regions; /* for step_regions */
+    void *scratch;             /* the family's own */
     struct arena arena;
 };
 
@@ -55,8 +56,8 @@ void step_free(struct step *step);
 /* For a family's `prepare`: [max_rows][width]. step_new checks for failure. */
 float *step_buffer(struct step *step, size_t width);
 
-/* [n_rows]: a state region of each row's sequence. Valid until the next call. */
-void *const *step_regions(struct step *step, size_t region);
+/* [n_rows]: a fixed region of each row's sequence. Valid until the next call. */
+const struct row_state *step_regions(struct step *step, size_t region);
 
 /* out[n_rows][matrix->rows] = x[n_rows][matrix->cols] times the matrix. */
 void step_multiply(const struct step *step, float *out, const struct matrix *matrix, const float *x,

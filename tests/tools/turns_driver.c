@@ -51,7 +51,8 @@ int main(int argc, char **argv)
     if (argc != 3)
         return 2;
     struct error err;
-    const struct runner_options options = {.workers = argv[2], .cache_bytes = -1, .context = 128};
+    const struct runner_options options = {
+        .workers = argv[2], .draft = "off", .cache_bytes = -1, .context = 128};
     struct runner *runner = runner_open(argv[1], argv[1], &options, &err);
     struct sequence *sequence = runner ? sequence_new(runner->model, runner->context, &err) : NULL;
     int status = sequence ? 0 : 1;

@@ -20,9 +20,10 @@ struct inputs {
 
 static void run_chunks(struct compute *compute, const struct inputs *in, size_t chunk, float *out)
 {
-    void *state = fenced_new(delta_state_bytes(&shape)), *states[LENGTH];
+    void *state = fenced_new(delta_state_bytes(&shape));
+    struct row_state states[LENGTH];
     for (size_t row = 0; row < LENGTH; row++)
-        states[row] = state;
+        states[row] = (struct row_state){state};
     for (size_t first = 0; first < LENGTH; first += chunk) {
         const float *q = in->qkv + first * STRIDE;
         struct delta_batch batch = {min_size(chunk, LENGTH - first),

@@ -71,11 +71,13 @@ static void compress(struct step *step, const struct compressor *compressor)
     compute_products(step->compute, products, pools ? 2 : 1, scratch->x, step->n_rows,
                      step->precise);
     step_each_row(step, pool_row, compressor);
-    for (size_t row = 0; pools && row < step->n_rows; row++)
+    for (size_t row = 0; pools && row < step->n_rows; row++) {
+        sequence_back_up(step->rows[row].sequence, compressor->pending, step->rows[row].position);
         for (size_t ring = 0; ring < 2; ring++) {
             struct history history = pending(step, compressor, ring, row);
             history_keep(&history);
         }
+    }
 }
 
 struct storing {
@@ -169,6 +171,8 @@ static void keep_window(const struct step *step, size_t layer_id)
     const struct deepseek *net = step->model->weights;
     for (size_t row = 0; row < step->n_rows; row++) {
         struct history window = window_of(step, &net->layers[layer_id], row);
+        sequence_back_up(step->rows[row].sequence, net->layers[layer_id].window,
+                         step->rows[row].position);
         if (deepseek_needs_input(step, layer_id, &step->rows[row]))
             history_keep(&window);
     }
