@@ -54,10 +54,11 @@ void status_append_members(struct buffer *out, const struct service *service,
                   counters->n_refused, counters->n_failed);
     buffer_printf(out,
                   ",\"tokens\":{\"prefilled\":%" PRIu64 ",\"reused\":%" PRIu64
-                  ",\"decoded\":%" PRIu64 ",\"drafted\":%" PRIu64 ",\"accepted\":%" PRIu64 "},\"prefix_cache\":{\"memory_bytes\":%" PRIu64
-                  ",\"disk_bytes\":%" PRIu64 "},\"workers\":[",
-                  status->n_prefilled, status->n_reused, status->n_decoded, status->n_drafted, status->n_accepted, status->memory_bytes,
-                  status->disk_bytes);
+                  ",\"decoded\":%" PRIu64 ",\"drafted\":%" PRIu64 ",\"accepted\":%" PRIu64
+                  "},\"prefix_cache\":{\"memory_bytes\":%" PRIu64 ",\"disk_bytes\":%" PRIu64
+                  "},\"workers\":[",
+                  status->n_prefilled, status->n_reused, status->n_decoded, status->n_drafted,
+                  status->n_accepted, status->memory_bytes, status->disk_bytes);
     for (size_t i = 0; i < status->n_workers; i++) {
         buffer_append_text(out, i > 0 ? "," : "");
         append_worker(out, &status->workers[i]);

@@ -14,6 +14,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+/* A release that changes any bit of a state must raise this, or saved ones would be continued. */
+#define ARITHMETIC_VERSION 1
+
 static size_t chunk_rows(const struct model *model, const struct runner_options *options)
 {
     size_t rows = options->chunk ? (size_t)options->chunk : DEFAULT_CHUNK;
@@ -155,7 +158,8 @@ static bool start(struct runner *runner, const char *folder, const char *name,
         return false;
     runner->context = budget.context;
     runner->prefix_bytes = budget.prefix_bytes;
-    const uint64_t settings[] = {identity.fingerprint, options->precise, trunk.precision};
+    const uint64_t settings[] = {ARITHMETIC_VERSION, identity.fingerprint, options->precise,
+                                 trunk.precision};
     runner->state_key = json_hash(hash_bytes(0, settings, sizeof settings), runner->model->config);
     trunk.budget_bytes = budget.trunk_bytes;
     trunk.fingerprint = identity.fingerprint;

@@ -3,6 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#define MAX_ARGUMENT_VALUES ((size_t)1 << 21)
+
 const char *chat_role_name(enum chat_role role)
 {
     static const char *const names[ROLE_OTHER + 1] = {
@@ -73,7 +75,21 @@ static const struct json *function_of(const struct json *object, struct error *e
     return valid ? function : NULL;
 }
 
-static bool read_call(struct chat_call *call, const struct json *source, struct error *err)
+/* JSON in a string escapes any limit on the request's own values, so it has one here. A parsed
+ * value takes about 100 bytes, and an object ten times that. */
+static bool count_values(const struct json *text, size_t *n_values, struct error *err)
+{
+    const char *bytes = json_string(text, "");
+    for (size_t at = 0; at < json_string_size(text); at++)
+        *n_values += bytes[at] == ',' ? 1 : bytes[at] == '{' || bytes[at] == '[' ? 8 : 0;
+    return *n_values <= MAX_ARGUMENT_VALUES ||
+           error_set(err, ERROR_INVALID,
+                     "the calls' arguments are over the limit of %zu JSON values; drop older turns",
+                     MAX_ARGUMENT_VALUES);
+}
+
+static bool read_call(struct chat_call *call, const struct json *source, size_t *n_values,
+                      struct error *err)
 {
     call->source = source;
     call->function = function_of(source, err);
@@ -85,6 +101,8 @@ static bool read_call(struct chat_call *call, const struct json *source, struct 
         return true;
     if (kind != JSON_STRING && kind != JSON_NULL)
         return error_set(err, ERROR_INVALID, "'arguments' must be an object, or a string of JSON");
+    if (!count_values(call->arguments, n_values, err))
+        return false;
     size_t size = json_string_size(call->arguments);
     call->parsed = json_parse(size ? json_string(call->arguments, "") : "{}", size ? size : 2,
                               "'arguments'", err);
@@ -110,7 +128,8 @@ static bool check_content(const struct json *source, struct error *err)
     return true;
 }
 
-static bool read_message(struct chat_message *message, const struct json *source, struct error *err)
+static bool read_message(struct chat_message *message, const struct json *source, size_t *n_values,
+                         struct error *err)
 {
     if (!require(source, "role", JSON_STRING, err) || !check_content(source, err) ||
         !allow(source, "reasoning_content", JSON_STRING, err) ||
@@ -136,7 +155,7 @@ static bool read_message(struct chat_message *message, const struct json *source
         return error_no_memory(err, "tool calls");
     message->n_calls = json_count(calls);
     for (size_t i = 0; i < message->n_calls; i++)
-        if (!read_call(&message->calls[i], json_at(calls, i), err))
+        if (!read_call(&message->calls[i], json_at(calls, i), n_values, err))
             return error_context(err, "tool_calls[%zu]", i);
     return true;
 }
@@ -172,8 +191,9 @@ bool conversation_read(struct conversation *conversation, const struct json *req
     if (!conversation->messages)
         return error_no_memory(err, "the conversation");
     conversation->n_messages = json_count(messages);
+    size_t n_values = 0;
     for (size_t i = 0; i < conversation->n_messages; i++)
-        if (!read_message(&conversation->messages[i], json_at(messages, i), err))
+        if (!read_message(&conversation->messages[i], json_at(messages, i), &n_values, err))
             return error_context(err, "messages[%zu]", i);
     return true;
 }

@@ -31,7 +31,9 @@ TASKS = {
 MODES = "off", "auto", "on"
 
 
-def compare(place: str, model: Path, flags: tuple[object, ...], rounds: int, targets: rig.Targets) -> None:
+def compare(
+    place: str, model: Path, flags: tuple[object, ...], rounds: int, targets: rig.Targets
+) -> None:
     for task, prompt in TASKS.items():
         command = "run", model, "-p", prompt, "--temp", 0, *flags, "--draft"
         if place == "RAM":

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from support.programs import real_model, shimmer, vendor_file
+from support.programs import FIXTURES, real_model, shimmer, vendor_file
 from support.templates import ENVIRONMENT, marked, reference, render_all
 
 VENDORS = [
@@ -314,3 +314,10 @@ def test_the_date_is_local(tmp_path):
     model(tmp_path, "{{ strftime_now('%d %b %Y %H') }}")
     env = {**ENVIRONMENT, "SOURCE_DATE_EPOCH": "0", "TZ": "EST5"}
     assert template(tmp_path, env=env).stdout == "31 Dec 1969 19"
+
+
+def test_json_inside_arguments_has_a_limit():
+    call = {"function": {"name": "f", "arguments": "[" + "[]," * 150_000 + "0]"}}
+    request = {"messages": [{"role": "assistant", "tool_calls": [call, call]}]}
+    done = shimmer("template", FIXTURES / "qwen3_moe", stdin=json.dumps(request), code=1)
+    assert "over the limit" in done.stderr
