@@ -17,11 +17,27 @@
 /* A release that changes any bit of a state must raise this, or saved ones would be continued. */
 #define ARITHMETIC_VERSION 1
 
-static size_t chunk_rows(const struct model *model, const struct runner_options *options)
+/* For each drafted row: a copy of every answer's fixed state. */
+static uint64_t backup_bytes(const struct model *model, const struct runner_options *options)
 {
+    return max_size(options->n_sequences, 1) * sequence_bytes(model, 0) / (1 + SEQUENCE_SNAPSHOTS);
+}
+
+/* Those copies and the rows' logits may have a thirty-second of the memory. */
+static void plan_drafts(struct runner *runner, const struct runner_options *options)
+{
+    uint64_t each = backup_bytes(runner->model, options) + runner->model->vocab * sizeof(float);
+    runner->drafter = &prompt_lookup;
+    if (runner->draft_mode != DRAFT_OFF)
+        runner->max_drafts = min_size(MAX_DRAFTS, memory_available() / 32 / each);
+}
+
+static size_t chunk_rows(const struct runner *runner, const struct runner_options *options)
+{
+    const struct model *model = runner->model;
     size_t rows = options->chunk ? (size_t)options->chunk : DEFAULT_CHUNK;
     if (options->prompt_positions)
-        rows = min_size(rows, max_size(options->prompt_positions, 1 + MAX_DRAFTS));
+        rows = min_size(rows, max_size(options->prompt_positions, 1 + runner->max_drafts));
     for (size_t bank = 0; bank < model->n_banks; bank++)
         rows = min_size(rows, MAX_COMPUTE_VALUES / model->banks[bank].hidden);
     return rows;
@@ -45,7 +61,8 @@ static bool open_model(struct runner *runner, const char *folder,
     runner->model = model_open(runner->source, &request, err);
     if (!runner->model)
         return false;
-    size_t rows = chunk_rows(runner->model, options);
+    plan_drafts(runner, options);
+    size_t rows = chunk_rows(runner, options);
     bool one_chunk = options->prompt_positions > 0 && options->prompt_positions <= rows;
     runner->n_lanes = one_chunk ? 1 : DISPATCH_LANES;
     for (size_t lane = 0; lane < runner->n_lanes; lane++) {
@@ -66,18 +83,6 @@ static bool parse_draft_mode(const char *text, enum draft_mode *mode, struct err
         if (!text || strcmp(text, names[*mode]) == 0)
             return true;
     return error_set(err, ERROR_USAGE, "--draft takes auto, on or off, not '%.20s'", text);
-}
-
-/* Each drafted row keeps a copy of the fixed state, and they may have a thirty-second of the
- * memory. Returns their bytes. */
-static uint64_t plan_drafts(struct runner *runner, size_t n_sequences, uint64_t available_bytes)
-{
-    uint64_t each =
-        max_size(n_sequences, 1) * sequence_bytes(runner->model, 0) / (1 + SEQUENCE_SNAPSHOTS);
-    runner->drafter = &prompt_lookup;
-    if (runner->draft_mode != DRAFT_OFF)
-        runner->max_drafts = min_size(MAX_DRAFTS, available_bytes / 32 / max_size(each, 1));
-    return runner->max_drafts * each;
 }
 
 static bool identify(const struct runner *runner, struct model_identity *identity,
@@ -138,12 +143,11 @@ static bool start(struct runner *runner, const char *folder, const char *name,
         !list_workers(runner->manifest, options, &roster, err))
         return false;
 
-    uint64_t available_bytes = memory_available();
     const struct budget_request request = {
-        .available_bytes = available_bytes,
+        .available_bytes = memory_available(),
         /* The requests and sums for the workers are no larger than the step's own buffers. */
         .scratch_bytes = 2 * runner->n_lanes * runner->steps[0]->arena.total_bytes +
-                         plan_drafts(runner, options->n_sequences, available_bytes),
+                         runner->max_drafts * backup_bytes(runner->model, options),
         .precision = trunk.precision,
         .context = (size_t)options->context,
         .prompt_positions = options->prompt_positions,

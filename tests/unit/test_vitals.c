@@ -16,7 +16,8 @@ static double patience(struct vitals *vitals, struct worker worker, bool expenda
 {
     double began_s = *now_s, answer_at_s = INFINITY;
     vitals_begin(vitals, began_s);
-    for (; *now_s < began_s + limit_s; *now_s += TICK_S) {
+    for (long tick = 0; tick < lround(limit_s / TICK_S); tick++) {
+        *now_s += TICK_S;
         if (*now_s >= answer_at_s) {
             vitals_hear_pong(vitals, 1, vitals->progress + worker.progresses, *now_s);
             answer_at_s = INFINITY;
