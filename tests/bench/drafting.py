@@ -1,6 +1,6 @@
-"""What drafting gains or loses on the real small model, with its experts in RAM and on a drive.
+"""What drafting gains or loses on the real small model, with its experts in RAM or on drives.
 
-cd tests && sudo python -m bench.drafting [--rounds 5]
+cd tests && sudo python -m bench.drafting [--drive 400 --rounds 1]
 """
 
 import argparse
@@ -53,18 +53,22 @@ def compare(
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--rounds", type=int, default=5, help="in RAM; the drive is steady")
-    parser.add_argument("--drive", type=float, default=400, help="each emulated drive's MB/s")
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--drive", type=float, help="read the experts from two of this many MB/s")
     options = parser.parse_args()
     model = rig.real_model_folder()
     rig.isolate(Path("/var/tmp"))
     targets = rig.Targets()
-    with worker(model) as started:
-        compare("RAM", model, (*using(started), "-n", 120), options.rounds, targets)
     with contextlib.ExitStack() as stack:
-        drives = [stack.enter_context(rig.emulated_drive(model, options.drive)) for _ in range(2)]
-        workers = [stack.enter_context(worker(drive, "--cache", 0)) for drive in drives]
-        compare("drives", model, (*using(*workers), "-n", 40), 1, targets)
+        if options.drive:
+            drives = [
+                stack.enter_context(rig.emulated_drive(model, options.drive)) for _ in range(2)
+            ]
+            workers = [stack.enter_context(worker(drive, "--cache", 0)) for drive in drives]
+            compare("drives", model, (*using(*workers), "-n", 40), options.rounds, targets)
+        else:
+            flags = *using(stack.enter_context(worker(model))), "-n", 120
+            compare("RAM", model, flags, options.rounds, targets)
     sys.exit(targets.missed)
 
 

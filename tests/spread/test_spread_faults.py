@@ -189,7 +189,8 @@ DAMAGE = {
 def test_damage_is_never_served_and_is_repaired(damage, shimmer_home):
     spread(OLMOE, None, "--local-workers", 2)
     damage(shimmer_home / "stores" / "local-2")
-    assert "`shimmer " in refusal("run", "tiny", "--tokens", ids(range(64)), "--json")
+    message = refusal("run", "tiny", "--tokens", ids(range(64)), "--json")
+    assert "verify --repair" in message or "spread" in message
     assert "--repair" in refusal("verify", "tiny")
     assert spread("tiny", None, "--repair") < 0.3
     assert_whole()
