@@ -323,6 +323,7 @@ void batch_step(struct batch *batch)
     size_t n_answering, n_lanes = plan_steps(batch, &n_answering);
     bool has_prompts = batch->runner->steps[0]->n_rows > n_answering;
     bool prompts_remain = shortest_prompt(batch) != NULL;
+    uint64_t n_drafted = batch->n_drafted;
     bool from_ram = batch->runner->drives_idle;
     batch->failure.kind = ERROR_NONE;
     bool ok = runner_run_steps(batch->runner, n_lanes, &batch->failure);
@@ -341,7 +342,8 @@ void batch_step(struct batch *batch)
         sequence_end_drafts(slot->sequence);
     double elapsed_s = clock_now_s() - started;
     if (ok && !has_prompts)
-        draft_gauge_time(&batch->runner->gauge, from_ram, n_answering, elapsed_s);
+        draft_gauge_time(&batch->runner->gauge, from_ram, n_answering, batch->n_drafted > n_drafted,
+                         elapsed_s);
     if (!has_prompts)
         batch->owed_s -= elapsed_s;
     else

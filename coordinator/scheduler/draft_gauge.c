@@ -7,9 +7,12 @@
 #define FADE 0.97
 /* What is assumed at first counts as this many guesses. */
 #define PRIOR_WEIGHT 3.0
+#define RAM_SLOPE 0.45
+#define DRIVE_SLOPE 0.85
+#define MOST_UNCHECKED 8
 #define LEARNING_RATE 0.25
-/* A row has to promise this much more than it costs, since both are estimates. */
-#define MARGIN 1.15
+/* A guess's chance is divided by this, since it and the cost are estimates. */
+#define MARGIN 1.1
 
 static double chance_of(const struct draft_gauge *gauge, uint8_t grade)
 {
@@ -27,23 +30,33 @@ void draft_gauge_judge(struct draft_gauge *gauge, uint8_t grade, bool right)
 static double slope_of(const struct draft_gauge *gauge, bool from_ram)
 {
     const struct step_cost *cost = &gauge->costs[from_ram];
-    return cost->n_timed > 0 ? cost->slope : from_ram ? 0.45 : 0.75;
+    return cost->n_timed > 0 ? cost->slope : from_ram ? RAM_SLOPE : DRIVE_SLOPE;
 }
 
-void draft_gauge_time(struct draft_gauge *gauge, bool from_ram, size_t n_rows, double seconds)
+static double shape_of(const struct draft_gauge *gauge, bool from_ram, size_t n_rows)
+{
+    double load = (double)n_rows;
+    if (!from_ram && gauge->share > 0)
+        load = (1 - pow(1 - gauge->share, load)) / gauge->share;
+    return 1 + slope_of(gauge, from_ram) * (load - 1);
+}
+
+void draft_gauge_time(struct draft_gauge *gauge, bool from_ram, size_t n_rows, bool has_drafts,
+                      double seconds)
 {
     struct step_cost *cost = &gauge->costs[from_ram];
-    double slope = slope_of(gauge, from_ram), shape = 1 + slope * (double)(n_rows - 1);
+    double slope = slope_of(gauge, from_ram), shape = shape_of(gauge, from_ram, n_rows);
     if (cost->scale_s == 0) {
-        cost->scale_s = seconds / shape;
+        cost->scale_s = has_drafts ? 0 : seconds / shape;
         return;
     }
     /* One step that something else held up must not end drafting. */
     double surprise = fmin(fmax(seconds / (cost->scale_s * shape), 0.5), 1.5);
-    if (n_rows == 1) {
+    cost->n_unchecked = has_drafts ? cost->n_unchecked + 1 : 0;
+    if (!has_drafts || shape <= 1) {
         cost->scale_s *= pow(surprise, LEARNING_RATE);
         /* Without new evidence, a slope that forbids drafting would never be tried again. */
-        cost->slope = slope - 0.002 * fmax(slope - 0.75, 0);
+        cost->slope = slope - 0.002 * fmax(slope - DRIVE_SLOPE, 0);
         return;
     }
     double rate = fmax(LEARNING_RATE, 1 / (double)(++cost->n_timed + 1));
@@ -54,27 +67,38 @@ void draft_gauge_choose(const struct draft_gauge *gauge, bool from_ram,
                         const struct draft *const *drafts, size_t count, size_t most_rows,
                         size_t *lengths)
 {
-    double slope = slope_of(gauge, from_ram), reached[SCHEDULER_MAX_SLOTS];
-    double tokens = (double)count, time = 1 + slope * (tokens - 1);
+    double reached[SCHEDULER_MAX_SLOTS], tokens = (double)count;
+    double best_rate = tokens / shape_of(gauge, from_ram, count);
+    size_t tried[SCHEDULER_MAX_SLOTS];
     for (size_t i = 0; i < count; i++) {
-        lengths[i] = 0;
+        lengths[i] = tried[i] = 0;
         reached[i] = 1;
     }
-    for (size_t n_rows = 0; n_rows < most_rows; n_rows++) {
-        size_t best = count;
-        double gain = MARGIN * slope * tokens / time;
+    /* Only a step without drafts tells what they are to be measured against. */
+    const struct step_cost *cost = &gauge->costs[from_ram];
+    if (cost->scale_s == 0 || cost->n_unchecked == MOST_UNCHECKED)
+        return;
+    /* Later rows cost less than earlier ones, so a long draft can pay where a short one does not.
+     */
+    for (size_t n_rows = 1; n_rows <= most_rows; n_rows++) {
+        size_t likeliest = count;
+        double gain = 0;
         for (size_t i = 0; i < count; i++) {
-            double chance = lengths[i] < drafts[i]->count
-                                ? reached[i] * chance_of(gauge, drafts[i]->grades[lengths[i]])
+            double chance = tried[i] < drafts[i]->count
+                                ? reached[i] * chance_of(gauge, drafts[i]->grades[tried[i]])
                                 : 0;
-            best = chance > gain ? i : best;
+            likeliest = chance > gain ? i : likeliest;
             gain = fmax(gain, chance);
         }
-        if (best == count)
+        if (likeliest == count)
             return;
-        lengths[best]++;
-        reached[best] = gain;
-        tokens += gain;
-        time += slope;
+        tried[likeliest]++;
+        reached[likeliest] = gain;
+        tokens += gain / MARGIN;
+        double rate = tokens / shape_of(gauge, from_ram, count + n_rows);
+        if (rate > best_rate) {
+            best_rate = rate;
+            memcpy(lengths, tried, count * sizeof *lengths);
+        }
     }
 }

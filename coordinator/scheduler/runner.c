@@ -28,6 +28,8 @@ static void plan_drafts(struct runner *runner, const struct runner_options *opti
 {
     uint64_t each = backup_bytes(runner->model, options) + runner->model->vocab * sizeof(float);
     runner->drafter = &prompt_lookup;
+    if (runner->model->n_banks > 0)
+        runner->gauge.share = (double)runner->model->top_k / runner->model->banks[0].n_experts;
     if (runner->draft_mode != DRAFT_OFF)
         runner->max_drafts = min_size(MAX_DRAFTS, memory_available() / 32 / each);
 }
