@@ -5,13 +5,13 @@ import { spans } from "./markdown.js";
 
 const capital = (text) => text[0].toUpperCase() + text.slice(1);
 
-function tile(title, value, note) {
+function tile(title, value, ...notes) {
   return element(
     "div",
     "card",
     element("dt", "note", title),
     element("dd", "value", value),
-    element("dd", "note", note),
+    ...notes.map((note) => element("dd", "note", note)),
   );
 }
 
@@ -21,7 +21,12 @@ function drawTiles({ recent, requests, slots, tokens, prefix_cache: cache }) {
   const reused = prompts ? `${percent(tokens.reused / prompts)} reused` : NONE;
   setChildren(
     byId("tiles"),
-    tile("Answers", speed(recent.decode), `Prompts ${speed(recent.prefill)}`),
+    tile(
+      "Answers",
+      speed(recent.decode),
+      `Prompts ${speed(recent.prefill)}`,
+      `Drafts right: ${count(tokens.accepted)} of ${count(tokens.drafted)}`,
+    ),
     tile(
       "Slots in use",
       `${requests.running} of ${slots}`,
@@ -31,11 +36,6 @@ function drawTiles({ recent, requests, slots, tokens, prefix_cache: cache }) {
       "Requests",
       count(requests.finished),
       `${count(requests.failed)} failed, ${count(requests.refused)} refused`,
-    ),
-    tile(
-      "Drafts",
-      tokens.drafted ? `${percent(tokens.accepted / tokens.drafted)} right` : NONE,
-      `${count(tokens.accepted)} of ${count(tokens.drafted)}`,
     ),
     tile("Prefix cache", reused, `${size(cache.memory_bytes)} RAM, ${size(cache.disk_bytes)} disk`),
   );
