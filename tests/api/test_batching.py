@@ -21,7 +21,7 @@ def test_concurrent_and_cached_requests_equal_their_solo_runs(model):
         return complete(server, prompt, 5 + 2 * i, temperature=i % 2, seed=i)[0]
 
     numbers = range(len(LENGTHS))
-    with serve(model, "--parallel", 1, *NO_CACHE) as server:
+    with serve(model, "--parallel", 1, "--draft", "off", *NO_CACHE) as server:
         solo = [ask(server, i) for i in numbers]
         solo_steps = server.metrics()["steps_total"]
     with serve(model, "--parallel", 6, "--chunk", 24) as server:

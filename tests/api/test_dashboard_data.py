@@ -32,7 +32,7 @@ def test_the_page_is_public_and_its_data_are_not():
 
 def test_the_figures_add_up_and_stand_still_while_idle():
     config = json.loads((QWEN / "config.json").read_text())
-    with serve(QWEN) as server:
+    with serve(QWEN, "--draft", "off") as server:
         assert recent(server) == {"prefill": None, "decode": None, "workers": [None]}
         assert server.request("POST", "/v1/completions", COMPLETION).status == 200
         before, metrics = recent(server), server.metrics()

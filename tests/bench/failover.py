@@ -35,7 +35,7 @@ def decode_rate(n_tokens: int, *flags: object) -> float:
 def measure_stall(victim: Machine, row_bytes: int, targets: rig.Targets) -> None:
     stalls = []
     with contextlib.ExitStack() as stack:
-        answer = Answer(stack, NAME)
+        answer = Answer(stack, NAME, "--draft", "off")
         token_times(answer, row_bytes, 10)
         usual = median(token_times(answer, row_bytes, 3))
         for _ in range(3):

@@ -125,6 +125,7 @@ def decode(
 ) -> Outcome:
     """`count` steps of one token each, with no expert cache."""
     command = [*launcher, SHIMMER, "run", model, "--tokens", token, "-n", count, "--temp", 0]
+    command += ["--draft", "off"]
     command += ["--ignore-eos", "--cache", 0, "--json", "--logits-out", scratch / "logits"]
     outcome, log, started = Outcome(), scratch / "log", time.monotonic()
     with (

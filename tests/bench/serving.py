@@ -57,7 +57,9 @@ def measure_batching(model: Path, options: argparse.Namespace, targets: rig.Targ
     with contextlib.ExitStack() as stack:
         drives = [stack.enter_context(rig.emulated_drive(model, options.drive)) for _ in range(2)]
         workers = [stack.enter_context(worker(drive, "--cache", 0)) for drive in drives]
-        server = stack.enter_context(serve(model, "--parallel", 8, *using(*workers), *NO_CACHE))
+        server = stack.enter_context(
+            serve(model, "--parallel", 8, "--draft", "off", *using(*workers), *NO_CACHE)
+        )
         one, eight = (total_rate(server.url, count, options.tokens) for count in (1, 8))
     print(f"1 stream: {one:.2f} tok/s; 8 streams: {eight:.2f} tok/s in all")
     targets.at_least("8 streams against one", eight / one, 2)

@@ -47,7 +47,7 @@ def faulty_cluster(folder, model, namespaces):
             return machines[number].address, getattr(victim, fault)()
 
         answer = Answer(stack, "tiny", *CONTEXT, *key, "--verbose", launcher=launcher)
-        yield Comparison(answer, Answer(stack, model, *CONTEXT)), inject
+        yield Comparison(answer, Answer(stack, model, *CONTEXT, "--draft", "off")), inject
 
 
 def run_chaos(comparison, inject, random, faults, count):

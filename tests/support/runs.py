@@ -32,7 +32,9 @@ def ids(tokens):
 
 def run(model, *flags, tokens=None, n=4, temp=0, ignore_eos=True, **options):
     """Generates `n` tokens after `tokens`, or after a prompt given in the flags."""
+    # What `auto` drafts depends on timing, and so would the counts of reads.
     arguments = ["run", model, "--json", "-n", n, *flags]
+    arguments += [] if "--draft" in flags else ["--draft", "off"]
     arguments += [] if tokens is None else ["--tokens", ids(tokens)]
     arguments += [] if temp is None else ["--temp", temp]
     arguments += ["--ignore-eos"] if ignore_eos else []
