@@ -164,9 +164,9 @@ struct shelf *shelf_open_in_place(const char *folder, struct error *err)
 {
     struct source *source = model_path_open(folder, err);
     struct model *model = source ? model_open(source, &(struct model_request){0}, err) : NULL;
-    struct shelf *shelf = model ? shelf_new(folder, model->banks, model->n_banks + model->n_tables,
-                                            1, source->n_files, err)
-                                : NULL;
+    struct shelf *shelf =
+        model ? shelf_new(folder, model->banks, model_bank_count(model), 1, source->n_files, err)
+              : NULL;
     if (shelf && !stock(shelf, model, err)) {
         shelf_close(shelf);
         shelf = NULL;

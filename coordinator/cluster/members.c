@@ -276,7 +276,7 @@ struct members *members_open(struct crew *crew, const struct model_identity *ide
     struct links *links = members->links = crew->links;
     members->identity = *identity;
     struct atlas *atlas = &members->atlas;
-    bool ok = atlas_init(atlas, model->banks, model->n_banks + model->n_tables, links->count,
+    bool ok = atlas_init(atlas, model->banks, model_bank_count(model), links->count,
                          identity->n_copies, err);
     if (ok) {
         atlas_assign(atlas);

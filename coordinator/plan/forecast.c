@@ -87,7 +87,7 @@ static void fill_stores(struct forecast *forecast, const struct model *model,
                         const struct site *site)
 {
     uint64_t bytes[MAX_TARGETS];
-    placement_bytes(&site->placement, model->banks, model->n_banks + model->n_tables, bytes);
+    placement_bytes(&site->placement, model->banks, model_bank_count(model), bytes);
     for (size_t i = 0; i < site->placement.n_targets; i++) {
         const struct target *target = &site->placement.targets[i];
         forecast->workers[target->worker].disk_bytes += bytes[i];

@@ -6,8 +6,8 @@
 
 static bool place(struct site *site, const struct model *model, struct error *err)
 {
-    return placement_choose(&site->placement, model->banks, model->n_banks + model->n_tables,
-                            model->top_k, err);
+    return placement_choose(&site->placement, model->banks, model_bank_count(model), model->top_k,
+                            err);
 }
 
 static struct speeds speeds_on(const struct site *site, const struct workload *workload)
@@ -100,7 +100,7 @@ static void count_disk(struct plan *plan, const struct bank *banks, size_t n_ban
 bool plan_make(struct plan *plan, struct error *err)
 {
     const struct model *model = plan->workload.model;
-    size_t n_banks = model->n_banks + model->n_tables;
+    size_t n_banks = model_bank_count(model);
     if (!copies_check_room(&plan->site.placement, model->banks, n_banks, plan->n_copies, err) ||
         !place(&plan->site, model, err))
         return false;

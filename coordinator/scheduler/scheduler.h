@@ -37,6 +37,7 @@ struct request {
                    int32_t *token);
     /* Called exactly once, and last. `err` is NULL unless it failed. */
     void (*end)(struct request *request, enum request_end how, const struct error *err);
+    struct images *images; /* that were placed in the prompt, or NULL */
 
     struct request *next;
     bool cancelled;

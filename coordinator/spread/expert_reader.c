@@ -46,7 +46,7 @@ static bool expert_is_hole(const struct model *model, size_t bank_id, size_t exp
 double experts_density(const struct model *model)
 {
     double total = 1, written = 1;
-    for (size_t id = 0; id < model->n_banks + model->n_tables; id++) {
+    for (size_t id = 0; id < model_bank_count(model); id++) {
         double bytes = (double)bank_expert_bytes(&model->banks[id]);
         for (size_t expert = 0; expert < model->banks[id].n_experts; expert++) {
             total += bytes;

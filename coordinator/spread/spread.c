@@ -102,7 +102,7 @@ static bool adopt_checkpoint(struct spread *spread, const char *origin, struct e
                          manifest->name, manifest->source.text, manifest->fingerprint, origin,
                          fingerprint, manifest->name);
     manifest->fingerprint = fingerprint;
-    manifest->n_banks = model->n_banks + model->n_tables;
+    manifest->n_banks = model_bank_count(model);
     memcpy(manifest->banks, model->banks, sizeof manifest->banks);
     struct path absolute;
     if (!model_path_absolute(origin, &absolute) && !path_format(&absolute, err, "%s", origin))

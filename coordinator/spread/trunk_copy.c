@@ -43,7 +43,7 @@ static int compare_tensors(const void *a, const void *b)
 static bool lay_out(struct copy *copy, struct error *err)
 {
     const struct model *model = copy->model;
-    for (size_t i = 0; i < model->n_entries; i++)
+    for (size_t i = 0; i < model->n_all_entries; i++)
         for (int plane = 0; plane < PLANE_COUNT && model->entries[i].tensors[plane]; plane++)
             buffer_append(&copy->tensors, &model->entries[i].tensors[plane], sizeof(void *));
     if (!buffer_check(&copy->tensors, "the trunk's header", err))
@@ -90,7 +90,7 @@ static uint64_t resume_offset(const char *path)
 uint64_t trunk_copy_bytes_left(const struct model *model, const char *folder)
 {
     uint64_t bytes = 0;
-    for (size_t i = 0; i < model->n_entries; i++) {
+    for (size_t i = 0; i < model->n_all_entries; i++) {
         for (int plane = 0; plane < PLANE_COUNT && model->entries[i].tensors[plane]; plane++) {
             const struct tensor *tensor = model->entries[i].tensors[plane];
             for (uint64_t at = 0; at < tensor->size; at += BLOCK_BYTES) {

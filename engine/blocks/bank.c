@@ -52,9 +52,10 @@ size_t bank_stored_channels(const struct bank *bank, size_t expert)
 
 size_t banks_of_experts(const struct bank *banks, size_t count)
 {
-    while (count > 0 && banks[count - 1].table_rows)
-        count--;
-    return count;
+    size_t first = 0;
+    while (first < count && !banks[first].table_rows)
+        first++;
+    return first;
 }
 
 static bool check_table(const struct bank *table, struct error *err)

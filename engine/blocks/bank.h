@@ -35,7 +35,7 @@ size_t table_block_bytes(const struct bank *table);
 size_t table_block_rows(const struct bank *table);
 /* The channels that an expert has in the checkpoint: `width`, but for a table's last stripe. */
 size_t bank_stored_channels(const struct bank *bank, size_t expert);
-/* How many of a list's first banks hold experts. Tables come after those. */
+/* How many of a list's first banks hold experts: those before any table. */
 size_t banks_of_experts(const struct bank *banks, size_t count);
 
 /* Checks the limits above, and that the types and the activation are known. */

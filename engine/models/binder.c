@@ -1,5 +1,6 @@
 #include "engine/models/binder.h"
 
+#include "engine/models/family.h"
 #include "engine/models/layout.h"
 
 #include <stdarg.h>
@@ -42,23 +43,57 @@ void *binder_alloc(struct binder *binder, size_t count, size_t size)
     return memory;
 }
 
+static size_t count_entries(const struct model *model)
+{
+    return model->entry_table.size / sizeof *model->entries;
+}
+
+static size_t count_regions(const struct model *model)
+{
+    return model->region_table.size / sizeof *model->regions;
+}
+
+static void bind_extra(const struct binder *outer, enum extra_kind kind)
+{
+    struct model *model = outer->model;
+    struct extra *extra = &model->extras[kind];
+    size_t n_draft_banks = model->n_draft_banks, n_regions = count_regions(model);
+    struct binder binder = *outer;
+    binder.err = &extra->absence;
+    binder.in_extra = true;
+    extra->first = count_entries(model);
+    extra->weights = model->family->bind_extra[kind](&binder);
+    if (binder.failed)
+        model->n_draft_banks = n_draft_banks;
+    if (binder.failed || (kind == EXTRA_DRAFTER && binder.request->no_drafter)) {
+        extra->weights = NULL;
+        buffer_truncate(&model->entry_table, extra->first * sizeof *model->entries);
+        buffer_truncate(&model->region_table, n_regions * sizeof *model->regions);
+    }
+    extra->n_entries = count_entries(model) - extra->first;
+}
+
 bool binder_finish(struct binder *binder)
 {
     struct model *model = binder->model;
-    if (model->entry_table.failed || model->region_table.failed)
-        binder_fail(binder, ERROR_NO_MEMORY, "out of memory for the model's description");
-    config_require(binder,
-                   !binder->request->banks ||
-                       model->n_banks + model->n_tables == binder->request->n_banks,
-                   "it has fewer layers of experts than when the model was spread");
     for (size_t i = 0; i < model->n_tables; i++) {
         model->banks[model->n_banks + i] = binder->tables[i];
         model->places[model->n_banks + i] = binder->table_places[i];
     }
+    model->n_entries = count_entries(model);
+    model->n_main_regions = count_regions(model);
+    for (enum extra_kind kind = 0; kind < EXTRA_COUNT && !binder->failed; kind++)
+        if (model->family->bind_extra[kind])
+            bind_extra(binder, kind);
+    if (model->entry_table.failed || model->region_table.failed)
+        binder_fail(binder, ERROR_NO_MEMORY, "out of memory for the model's description");
+    config_require(binder,
+                   !binder->request->banks || model_bank_count(model) == binder->request->n_banks,
+                   "it has fewer layers of experts than when the model was spread");
     model->entries = (const struct trunk_entry *)model->entry_table.data;
-    model->n_entries = model->entry_table.size / sizeof *model->entries;
+    model->n_all_entries = count_entries(model);
     model->regions = (const struct state_region *)model->region_table.data;
-    model->n_regions = model->region_table.size / sizeof *model->regions;
+    model->n_regions = count_regions(model);
     return !binder->failed;
 }
 
@@ -314,11 +349,13 @@ int bind_bank(struct binder *binder, const struct bank *shape, const struct expe
     struct model *model = binder->model;
     struct name prefix;
     FORMAT_INTO(prefix.text, prefix_format);
-    config_require(binder, model->n_banks < MODEL_MAX_BANKS - MODEL_MAX_TABLES,
+    config_require(binder,
+                   model->n_banks + model->n_draft_banks < MODEL_MAX_BANKS - MODEL_MAX_TABLES,
                    "it has over 1008 layers of experts");
     if (binder->failed)
         return NO_BANK;
-    size_t id = model->n_banks++;
+    size_t id = binder->in_extra ? model_bank_count(model) : model->n_banks;
+    ++*(binder->in_extra ? &model->n_draft_banks : &model->n_banks);
     struct bank *bank = &model->banks[id];
     *bank = *shape;
     if (binder->request->banks) {

@@ -23,7 +23,7 @@ struct binder {
     enum weight_type projection_type; /* the same for bind_projection, by quantization_config */
     float norm_offset;                /* 1 in a family whose norms multiply by 1 + weight */
     struct error *err;
-    bool failed;
+    bool failed, in_extra;
     /* Until binder_finish puts them after the banks. */
     struct bank tables[MODEL_MAX_TABLES];
     struct expert_place *table_places[MODEL_MAX_TABLES];
@@ -33,6 +33,7 @@ void binder_fail(struct binder *binder, enum error_kind kind, const char *format
     PRINTF_LIKE(3, 4);
 /* Zeroed memory that lives as long as the model, or NULL once the binder has failed. */
 void *binder_alloc(struct binder *binder, size_t count, size_t size);
+/* Binds the family's extras too. */
 bool binder_finish(struct binder *binder);
 
 /* ---- The config (config.c). `keys` is a key, or its spellings as "one|other". A null counts as

@@ -10,6 +10,9 @@ struct family {
 
     /* Reads the config and declares the weights, banks and state. */
     void (*bind)(struct binder *binder);
+    /* Optional: the same for each extra. It returns the extra's weights, or NULL if the config has
+     * none. If it fails, the model goes without. */
+    const void *(*bind_extra[EXTRA_COUNT])(struct binder *binder);
     /* Optional: derives what it needs from the loaded trunk and the files in the model's folder. */
     bool (*load)(struct model *model, struct error *err);
     /* Returns the family's scratch for step->max_rows rows, allocated from step->arena. */

@@ -104,6 +104,11 @@ void model_close(struct model *model)
     free(model);
 }
 
+size_t model_bank_count(const struct model *model)
+{
+    return model->n_banks + model->n_tables + model->n_draft_banks;
+}
+
 uint64_t model_table_bytes(const struct model *model)
 {
     uint64_t bytes = 0;
@@ -120,15 +125,27 @@ uint64_t model_expert_bytes(const struct model *model)
     return bytes;
 }
 
+static uint64_t loaded_bytes(const struct trunk_entry *entry)
+{
+    const struct matrix *shape = &entry->shape;
+    return matrix_bytes(entry->role == TRUNK_VECTOR ? WEIGHT_F32 : shape->type, shape->rows,
+                        shape->cols);
+}
+
 uint64_t model_trunk_bytes(const struct model *model, enum trunk_role role)
 {
     uint64_t bytes = 0;
-    for (size_t i = 0; i < model->n_entries; i++) {
-        const struct matrix *shape = &model->entries[i].shape;
-        enum weight_type type = role == TRUNK_VECTOR ? WEIGHT_F32 : shape->type;
-        if (model->entries[i].role == role)
-            bytes += matrix_bytes(type, shape->rows, shape->cols);
-    }
+    for (size_t i = 0; i < model->n_entries; i++)
+        bytes += model->entries[i].role == role ? loaded_bytes(&model->entries[i]) : 0;
+    return bytes;
+}
+
+uint64_t model_extra_bytes(const struct model *model, enum extra_kind kind)
+{
+    const struct extra *extra = &model->extras[kind];
+    uint64_t bytes = 0;
+    for (size_t i = extra->first; i < extra->first + extra->n_entries; i++)
+        bytes += loaded_bytes(&model->entries[i]);
     return bytes;
 }
 

@@ -43,6 +43,20 @@ struct state_region {
     size_t page_bytes, page_positions;
 };
 
+/* A part of a checkpoint that the model runs without. No extra counts towards the fingerprint, is
+ * quantised or is streamed, so what was stored without one serves the same model with it. */
+enum extra_kind {
+    EXTRA_DRAFTER,
+    EXTRA_VISION,
+    EXTRA_COUNT,
+};
+
+struct extra {
+    const void *weights;     /* the family's own; NULL if the model is without it */
+    struct error absence;    /* why, if the config promises one; or ERROR_NONE */
+    size_t first, n_entries; /* among the model's entries */
+};
+
 struct model {
     const struct family *family;
     struct source *source;         /* borrowed */
@@ -53,11 +67,13 @@ struct model {
     size_t top_k;    /* the most experts that a token uses in one layer */
     size_t max_cols; /* the longest input of any trunk matrix */
 
-    size_t n_banks, n_tables; /* the tables follow the banks of experts */
+    size_t n_banks, n_tables, n_draft_banks; /* in `banks`, in this order */
     struct bank banks[MODEL_MAX_BANKS];
     struct expert_place *places[MODEL_MAX_BANKS]; /* [n_experts], if the checkpoint has them */
 
-    size_t n_entries, n_regions;
+    size_t n_entries, n_all_entries;  /* the trunk's; and with the extras', which follow */
+    size_t n_regions, n_main_regions; /* all; and without the drafter's, which come last */
+    struct extra extras[EXTRA_COUNT];
     const struct trunk_entry *entries;
     const struct state_region *regions;
 
@@ -69,6 +85,7 @@ struct model {
 struct model_request {
     bool config_only; /* assume the types that the config implies, and open no weights */
     bool precise;     /* keep the caches in f32 */
+    bool no_drafter;  /* leave out all of it but its banks, which the workers have anyway */
     /* For a checkpoint that holds only the trunk: the banks and tables that the whole one had. */
     const struct bank *banks;
     size_t n_banks;
@@ -82,7 +99,9 @@ void model_close(struct model *model);
 /* Tells models and revisions apart without reading them whole: a hash of the shapes and types, and
  * of samples from across the trunk and the experts. */
 bool model_fingerprint(const struct model *model, uint64_t *fingerprint, struct error *err);
+size_t model_bank_count(const struct model *model); /* of every kind */
 uint64_t model_table_bytes(const struct model *model);
 uint64_t model_expert_bytes(const struct model *model);
 /* The bytes that a role's weights take once loaded. */
 uint64_t model_trunk_bytes(const struct model *model, enum trunk_role role);
+uint64_t model_extra_bytes(const struct model *model, enum extra_kind kind);

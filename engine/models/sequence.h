@@ -28,6 +28,7 @@ struct sequence {
      */
     size_t first_drafted, n_drafted, n_backups;
     uint8_t *backups;
+    struct images *images; /* of the prompt that is being computed, or NULL; borrowed */
 };
 
 /* The memory of a full sequence, with its snapshots. */

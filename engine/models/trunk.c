@@ -24,6 +24,8 @@ struct trunk {
     uint8_t *memory;            /* of the pinned planes */
     struct trunk_place *places; /* by entry */
     bool *pinned;               /* by entry */
+    uint8_t *drafter_memory;
+    size_t drafter_bytes;
     struct arena arena;
 };
 
@@ -178,6 +180,56 @@ static bool hand_over(struct trunk *trunk, size_t id, struct error *err)
     return true;
 }
 
+static bool load_extra_plane(struct trunk *trunk, const struct trunk_entry *entry, int plane,
+                             uint8_t **room, struct error *err)
+{
+    const struct tensor *tensor = entry->tensors[plane];
+    size_t size = trunk_plane_bytes(&entry->shape, plane);
+    if (size == 0)
+        return true;
+    if (*room) {
+        uint8_t *bytes = *room;
+        entry->matrix->planes[plane] = bytes;
+        *room += round_up(size, TRUNK_ALIGNMENT);
+        return checkpoint_read(trunk->model->checkpoint, tensor, 0, bytes, size, err);
+    }
+    if (!trunk_files_open(trunk->files, tensor->file, err))
+        return false;
+    entry->matrix->planes[plane] = trunk_files_map(
+        trunk->files, (struct extent){tensor->offset, tensor->file}, size, false, err);
+    return entry->matrix->planes[plane] != NULL;
+}
+
+/* Into `room`, or mapped if that is NULL. */
+static bool load_extra(struct trunk *trunk, enum extra_kind kind, uint8_t *room, struct error *err)
+{
+    const struct extra *extra = &trunk->model->extras[kind];
+    const struct trunk_entry *entries = trunk->model->entries + extra->first;
+    for (const struct trunk_entry *entry = entries; entry < entries + extra->n_entries; entry++) {
+        if (entry->role == TRUNK_VECTOR && !load_vector(trunk, entry, err))
+            return false;
+        for (int plane = 0; entry->role != TRUNK_VECTOR && plane < PLANE_COUNT; plane++)
+            if (!load_extra_plane(trunk, entry, plane, &room, err))
+                return false;
+    }
+    return true;
+}
+
+/* The drafter runs for every token. The vision tower runs seldom, and for much longer than it takes
+ * to read. Their files are opened last, since those of the trunk stamp its quantised copy. */
+static bool load_extras(struct trunk *trunk, struct error *err)
+{
+    const struct model *model = trunk->model;
+    trunk->drafter_bytes = model_extra_bytes(model, EXTRA_DRAFTER) +
+                           model->extras[EXTRA_DRAFTER].n_entries * PLANE_COUNT * TRUNK_ALIGNMENT;
+    trunk->drafter_memory = pages_new(trunk->drafter_bytes);
+    if (!trunk->drafter_memory)
+        return error_no_memory(err, "the drafter");
+    pages_prefer_huge(trunk->drafter_memory, trunk->drafter_bytes);
+    return load_extra(trunk, EXTRA_DRAFTER, trunk->drafter_memory, err) &&
+           load_extra(trunk, EXTRA_VISION, NULL, err);
+}
+
 static bool start_stream(struct trunk *trunk, enum trunk_precision precision, struct error *err)
 {
     double bytes_per_s;
@@ -225,7 +277,8 @@ static bool load(struct trunk *trunk, const struct trunk_request *request, struc
         if (!(model->entries[i].role == TRUNK_VECTOR ? load_vector(trunk, &model->entries[i], err)
                                                      : hand_over(trunk, i, err)))
             return false;
-    return !trunk->stream || start_stream(trunk, request->precision, err);
+    return load_extras(trunk, err) &&
+           (!trunk->stream || start_stream(trunk, request->precision, err));
 }
 
 struct trunk *trunk_load(const struct model *model, struct compute *compute,
@@ -252,6 +305,7 @@ void trunk_free(struct trunk *trunk)
     trunk_stream_free(trunk->stream);
     trunk_files_free(trunk->files);
     pages_free(trunk->memory, trunk->layout.pinned_bytes);
+    pages_free(trunk->drafter_memory, trunk->drafter_bytes);
     arena_free(&trunk->arena);
     free(trunk);
 }

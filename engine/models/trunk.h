@@ -17,8 +17,8 @@ struct trunk_request {
     const char *folder;
 };
 
-/* Fills the model's weights, which stay valid until trunk_free. The source must be a folder, and
- * the compute must outlive the trunk. */
+/* Fills the model's weights and its extras', which stay valid until trunk_free. The source must be
+ * a folder, and the compute must outlive the trunk. */
 struct trunk *trunk_load(const struct model *model, struct compute *compute,
                          const struct trunk_request *request, struct error *err);
 void trunk_free(struct trunk *trunk);
