@@ -17,12 +17,14 @@ from typing import Any
 
 import numpy as np
 import torch
+from safetensors.torch import save_file
 from transformers import AutoConfig, AutoModelForCausalLM
 from transformers.utils import logging
 
 from reference import oracle
 from reference.tiny_tokenizer import SPECIAL, STOP_IDS, VOCAB, save_tokenizer
 
+Tensors = dict[str, torch.Tensor]
 FIXTURES = Path(__file__).resolve().parents[1] / "fixtures"
 PROMPT_TOKENS = 75
 GREEDY_TOKENS = 16
@@ -175,15 +177,26 @@ def router_scores(router: Any, states: Any, bias: Any = None) -> np.ndarray:
     return np.asarray(logits if bias is None else 4 * (logits.sigmoid() + bias))
 
 
-def write_reference(checkpoint: Path, target: Path) -> None:
-    """Draws prompts until one makes no close choice and has a varied continuation."""
-    model = oracle.load(checkpoint)
+def watch_routers(model: Any) -> list[np.ndarray]:
+    """A list that gains the scores of every choice of experts that the model makes."""
     scores: list[np.ndarray] = []
     for module in model.modules():
         if type(module).__name__.endswith("Router"):
             module.register_forward_hook(
                 lambda router, inputs, _: scores.append(router_scores(router, *inputs))
             )
+    return scores
+
+
+def save(folder: Path, tensors: Tensors, config: dict[str, Any]) -> None:
+    save_file(tensors, folder / "model.safetensors", {"format": "pt"})
+    (folder / "config.json").write_text(json.dumps(config, indent=2) + "\n")
+
+
+def write_reference(checkpoint: Path, target: Path) -> None:
+    """Draws prompts until one makes no close choice and has a varied continuation."""
+    model = oracle.load(checkpoint)
+    scores = watch_routers(model)
     for seed in range(200):
         scores.clear()
         tokens = np.random.default_rng(seed).integers(len(SPECIAL), VOCAB, PROMPT_TOKENS).tolist()

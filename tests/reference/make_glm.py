@@ -10,10 +10,12 @@ from typing import Any
 
 import torch
 
-from reference.make_fixtures import rope
-from reference.make_hy3_qwen3_5 import Layout, Tensors, draft_layer, fp8_by_tile, make_named
+from reference.make_fixtures import Tensors, rope
+from reference.make_hy3_qwen3_5 import Layout, fp8_by_tile, make_named
+from reference.mtp_heads import appended_layer
 
-PROJECTION = re.compile(r"((?<!weights)(?<!eh)_proj|_with_mqa|wq_b|wk)\.weight$")
+PROJECTION = re.compile(r"((?<!weights)_proj|_with_mqa|wq_b|wk)\.weight$")
+HEAD = appended_layer("shared_head.norm")
 
 GLM = {
     "num_hidden_layers": 5,
@@ -41,11 +43,6 @@ GLM = {
 
 
 def as_zai_ships(tensors: Tensors, config: dict[str, Any]) -> None:
-    last = config["num_hidden_layers"]
-    draft = f"model.layers.{last}."
-    source = max(i for i, kind in enumerate(config["indexer_types"]) if kind == "full")
-    extras = [draft + name for name in ("enorm", "hnorm", "shared_head.norm", "eh_proj")]
-    draft_layer(tensors, f"model.layers.{source}.", draft, extras)
     for name in tensors:
         if name.endswith("e_score_correction_bias"):
             # The real ones are large and close together, and would not survive bf16.
@@ -54,7 +51,7 @@ def as_zai_ships(tensors: Tensors, config: dict[str, Any]) -> None:
 
 
 TABLE = {
-    "glm_moe_dsa": Layout("glm_moe_dsa", GLM, finish=as_zai_ships),
+    "glm_moe_dsa": Layout("glm_moe_dsa", GLM, finish=as_zai_ships, head=HEAD),
     # Heads lie across the tiles of kv_b_proj, and most matrices end in a partial one.
     "glm_moe_dsa-fp8": Layout(
         "glm_moe_dsa",
@@ -69,9 +66,11 @@ TABLE = {
             "kv_lora_rank": 160,
             "qk_nope_head_dim": 48,
             "index_head_dim": 16,
+            "index_share_for_mtp_iteration": True,
         },
         quantise=fp8_by_tile,
         projections=PROJECTION,
+        head=HEAD,
     ),
     "glm_moe_dsa-fused": Layout(
         "glm_moe_dsa",

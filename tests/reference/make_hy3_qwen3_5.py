@@ -3,8 +3,8 @@ those that transformers saves.
 
     cd tests && python -m reference.make_hy3_qwen3_5 [NAME...]
 
-transformers writes each one, and computes its reference logits. It has no draft layers and does not
-quantise on a CPU, so those are added here; an fp8 model's reference is that of its exact values.
+transformers writes each one, and computes its reference logits. It does not quantise on a CPU, so
+that is done here; an fp8 model's reference is that of its exact values. mtp_heads.py adds heads.
 """
 
 import argparse
@@ -18,14 +18,22 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load_file
 from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageTextToText
 from transformers.utils import logging
 
-from reference.make_fixtures import COMMON, FIXTURES, randomise, rope, write_reference
+from reference.make_fixtures import (
+    COMMON,
+    FIXTURES,
+    Tensors,
+    randomise,
+    rope,
+    save,
+    write_reference,
+)
+from reference.mtp_heads import Head, add_head, appended_layer
 from reference.tiny_tokenizer import STOP_IDS, save_tokenizer
 
-Tensors = dict[str, torch.Tensor]
 FP8_MAX = 448
 TILE = 128
 PROJECTION = re.compile(r"(_proj|in_proj_qkv|in_proj_z)\.weight$")
@@ -61,30 +69,24 @@ QWEN = {
     **rope(500.0, partial_rotary_factor=0.25, mrope_section=[2, 1, 1], mrope_interleaved=True),
 }
 VISION = {"depth": 1, "hidden_size": 8, "intermediate_size": 8, "num_heads": 1, "patch_size": 2}
+HY3_HEAD = appended_layer("final_layernorm")
+QWEN_HEAD = Head(
+    "mtp.layers.0.",
+    "mtp.pre_fc_norm_embedding.weight",
+    "mtp.pre_fc_norm_hidden.weight",
+    "mtp.fc.weight",
+    "mtp.norm.weight",
+    zeroes_first_embedding=False,
+    trunk="model.language_model.",
+)
 
 
-def draft_layer(tensors: Tensors, source: str, target: str, extras: list[str]) -> None:
-    """Copies a layer, and adds the three norms and the projection that `extras` names."""
-    for name in [name for name in tensors if name.startswith(source)]:
-        tensors[target + name.removeprefix(source)] = tensors[name].clone()
-    norm = tensors[source + "input_layernorm.weight"]
-    tensors.update({f"{name}.weight": norm.clone() for name in extras[:3]})
-    tensors[f"{extras[3]}.weight"] = torch.randn(len(norm), 2 * len(norm)).to(norm.dtype)
-
-
-def as_tencent_ships(tensors: Tensors, config: dict[str, Any]) -> None:
-    last = config["num_hidden_layers"]
-    draft = f"model.layers.{last}."
-    extras = [draft + name for name in ("enorm", "hnorm", "final_layernorm", "eh_proj")]
-    draft_layer(tensors, f"model.layers.{last - 1}.", draft, extras)
+def as_tencent_ships(_: Tensors, config: dict[str, Any]) -> None:
     dense = config.pop("mlp_layer_types").count("dense")
     config.update(first_k_dense_replace=dense, num_nextn_predict_layers=1, route_norm=True)
 
 
-def as_qwen_ships(tensors: Tensors, config: dict[str, Any]) -> None:
-    last = config["text_config"]["num_hidden_layers"] - 1
-    extras = ["mtp.pre_fc_norm_embedding", "mtp.pre_fc_norm_hidden", "mtp.norm", "mtp.fc"]
-    draft_layer(tensors, f"model.language_model.layers.{last}.", "mtp.layers.0.", extras)
+def as_qwen_ships(_: Tensors, config: dict[str, Any]) -> None:
     config["text_config"]["mtp_num_hidden_layers"] = 1
 
 
@@ -115,11 +117,20 @@ class Layout:
     finish: Callable[[Tensors, dict[str, Any]], None] | None = None
     quantise: Callable[[str, torch.Tensor], tuple[Tensors, torch.Tensor]] | None = None
     projections: re.Pattern[str] = PROJECTION  # The names that are quantised.
+    head: Head | None = None
+
+    def stored_and_meant(self, tensors: Tensors) -> tuple[Tensors, Tensors]:
+        stored, meant = dict(tensors), dict(tensors)
+        for name in tensors:
+            if self.quantise and self.projections.search(name):
+                parts, meant[name] = self.quantise(name, tensors[name].float())
+                stored.update(parts)
+        return stored, meant
 
 
 TABLE = {
-    "hy_v3": Layout("hy_v3", HY3, finish=as_tencent_ships),
-    "hy_v3-fp8": Layout("hy_v3", HY3, quantise=fp8_by_tensor),
+    "hy_v3": Layout("hy_v3", HY3, finish=as_tencent_ships, head=HY3_HEAD),
+    "hy_v3-fp8": Layout("hy_v3", HY3, quantise=fp8_by_tensor, head=HY3_HEAD),
     "hy_v3-fused": Layout(
         "hy_v3",
         HY3
@@ -132,7 +143,7 @@ TABLE = {
         torch.float32,
         fused=True,
     ),
-    "qwen3_5_moe": Layout("qwen3_5_moe", QWEN, fused=True, finish=as_qwen_ships),
+    "qwen3_5_moe": Layout("qwen3_5_moe", QWEN, fused=True, finish=as_qwen_ships, head=QWEN_HEAD),
     "qwen3_5_moe-fp8": Layout(
         "qwen3_5_moe",
         QWEN
@@ -143,6 +154,7 @@ TABLE = {
             "num_experts": 3,
         },
         quantise=fp8_by_tile,
+        head=QWEN_HEAD,
     ),
     "qwen3_5_moe-text": Layout(
         "qwen3_5_moe_text",
@@ -188,11 +200,6 @@ def random_model(layout: Layout) -> Any:
     return model
 
 
-def save(folder: Path, tensors: Tensors, config: dict[str, Any]) -> None:
-    save_file(tensors, folder / "model.safetensors", {"format": "pt"})
-    (folder / "config.json").write_text(json.dumps(config, indent=2) + "\n")
-
-
 def make(folder: Path, layout: Layout) -> None:
     shutil.rmtree(folder, ignore_errors=True)
     torch.manual_seed(1)
@@ -203,14 +210,12 @@ def make(folder: Path, layout: Layout) -> None:
     config = json.loads((folder / "config.json").read_text())
     if layout.finish:
         layout.finish(stored, config)
-    meant = dict(stored)
-    for name in meant:
-        if layout.quantise and layout.projections.search(name):
-            parts, meant[name] = layout.quantise(name, meant[name].float())
-            stored.update(parts)
+    stored, meant = layout.stored_and_meant(stored)
     with tempfile.TemporaryDirectory() as scratch:
         save(Path(scratch), meant, config)
         write_reference(Path(scratch), folder)
+    if layout.head:
+        stored |= add_head(folder, layout.head, meant, config, layout.stored_and_meant)
     if layout.quantise:
         tiles = {"weight_block_size": [TILE, TILE]} if layout.quantise is fp8_by_tile else {}
         config["quantization_config"] = {"quant_method": "fp8", **tiles}

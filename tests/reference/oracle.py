@@ -44,5 +44,6 @@ class TopMargin(TorchFunctionMode):  # type: ignore[misc]  # mypy is not shown t
         if self.rank and func is torch.Tensor.topk and args[1:] == (self.rank,):
             scores = args[0].flatten(end_dim=-2).numpy()
             contested = scores[(scores > -1e30).sum(axis=-1) > self.rank]
-            self.margin = min(self.margin, margin(contested, self.rank))
+            if len(contested):
+                self.margin = min(self.margin, margin(contested, self.rank))
         return func(*args, **(kwargs or {}))
