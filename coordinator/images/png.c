@@ -1,0 +1,196 @@
+#include "coordinator/images/formats.h"
+
+#include <sodium.h>
+#include <spng.h>
+#include <stdlib.h>
+#include <zlib.h>
+
+enum {
+    SIGNATURE_BYTES = 8,
+    CHUNK_HEAD_BYTES = 8,
+    CHUNK_FRAME_BYTES = 12,
+    DEFLATE_MAX_RATIO = 1032
+};
+
+/* The orientation comes early in metadata, so no more than this is unpacked. */
+#define TEXT_BYTES (256 * KIB)
+
+struct chunk {
+    struct span whole, data;
+};
+
+/* False if no whole chunk is left. */
+static bool next_chunk(struct span *rest, struct chunk *chunk)
+{
+    if (rest->size < CHUNK_FRAME_BYTES ||
+        big_endian(rest->bytes, 4) > rest->size - CHUNK_FRAME_BYTES)
+        return false;
+    chunk->data = (struct span){rest->bytes + CHUNK_HEAD_BYTES, big_endian(rest->bytes, 4)};
+    chunk->whole = (struct span){rest->bytes, chunk->data.size + CHUNK_FRAME_BYTES};
+    *rest = (struct span){rest->bytes + chunk->whole.size, rest->size - chunk->whole.size};
+    return true;
+}
+
+static bool is_type(const struct chunk *chunk, const char *type)
+{
+    return memcmp(chunk->whole.bytes + 4, type, 4) == 0;
+}
+
+static bool has_keyword(const struct chunk *chunk, const char *keyword)
+{
+    struct span data = chunk->data;
+    return (is_type(chunk, "tEXt") || is_type(chunk, "zTXt") || is_type(chunk, "iTXt")) &&
+           span_skip(&data, keyword, strlen(keyword) + 1);
+}
+
+static void skip_past(struct span *span, int separator)
+{
+    const uint8_t *at = memchr(span->bytes, separator, span->size);
+    size_t size = at ? (size_t)(at - span->bytes) + 1 : span->size;
+    *span = (struct span){span->bytes + size, span->size - size};
+}
+
+/* The text of a text chunk. If it is packed, as much as is sound goes to `room`, of TEXT_BYTES. */
+static struct span chunk_text(const struct chunk *chunk, uint8_t *room)
+{
+    struct span text = chunk->data;
+    skip_past(&text, 0);
+    bool is_packed = is_type(chunk, "zTXt");
+    if (is_type(chunk, "iTXt")) {
+        is_packed = span_skip(&text, LITERAL("\1\0"));
+        if (!is_packed)
+            span_skip(&text, LITERAL("\0\0"));
+        skip_past(&text, 0); /* the language */
+        skip_past(&text, 0); /* the keyword in that language */
+    } else if (is_packed) {
+        skip_past(&text, 0); /* the method */
+    }
+    if (!is_packed)
+        return text;
+    uLongf size = TEXT_BYTES;
+    uncompress(room, &size, text.bytes, text.size);
+    return (struct span){room, size};
+}
+
+/* ImageMagick's way to keep EXIF: three lines of heading, and then hexadecimal. */
+static unsigned profile_orientation(struct span text, uint8_t *room)
+{
+    for (int line = 0; line < 3; line++)
+        skip_past(&text, '\n');
+    size_t size = 0;
+    const char *end;
+    sodium_hex2bin(room, TEXT_BYTES, (const char *)text.bytes,
+                   min_size(text.size, TEXT_BYTES) & ~1u, "\n", &size, &end);
+    return exif_orientation((struct span){room, size});
+}
+
+struct survey {
+    struct chunk exif, profile, xmp;
+    size_t pixel_bytes;
+};
+
+static bool read_orientations(const struct survey *survey, struct orientations *found,
+                              struct error *err)
+{
+    uint8_t *room = malloc(2 * TEXT_BYTES);
+    if (!room)
+        return error_no_memory(err, "its metadata");
+    if (survey->exif.whole.size)
+        found->exif = exif_orientation(survey->exif.data);
+    else if (survey->profile.whole.size)
+        found->exif = profile_orientation(chunk_text(&survey->profile, room), room + TEXT_BYTES);
+    if (survey->xmp.whole.size)
+        found->xmp = xmp_orientation(chunk_text(&survey->xmp, room));
+    free(room);
+    return true;
+}
+
+static bool walk(struct span rest, struct picture *picture, struct survey *survey,
+                 struct error *err)
+{
+    struct chunk chunk;
+    if (!next_chunk(&rest, &chunk))
+        return refuse_cut_short("PNG", err);
+    if (is_type(&chunk, "CgBI"))
+        return error_set(err, ERROR_UNSUPPORTED,
+                         "this is Apple's own variant of PNG; save it again as PNG or JPEG");
+    if (!is_type(&chunk, "IHDR") || chunk.data.size != 13)
+        return refuse_damaged("PNG", "it has no header", err);
+    picture->width = big_endian(chunk.data.bytes, 4);
+    picture->height = big_endian(chunk.data.bytes + 4, 4);
+    if (!picture_check_size(picture, err))
+        return false;
+    while (!is_type(&chunk, "IEND")) {
+        if (!next_chunk(&rest, &chunk))
+            return refuse_cut_short("PNG", err);
+        if (is_type(&chunk, "IDAT"))
+            survey->pixel_bytes += chunk.data.size;
+        else if (is_type(&chunk, "eXIf"))
+            survey->exif = chunk;
+        else if (has_keyword(&chunk, "Raw profile type exif"))
+            survey->profile = chunk;
+        else if (has_keyword(&chunk, "XML:com.adobe.xmp"))
+            survey->xmp = chunk;
+    }
+    if (picture->width * picture->height / 8 / DEFLATE_MAX_RATIO >= survey->pixel_bytes)
+        return refuse_damaged("PNG", "too little data for its size", err);
+    return true;
+}
+
+/* The file as the library gets it: without the chunks that do not bear on the pixels, so that
+ * their number, their faults and what they would unpack to cannot matter. */
+struct stream {
+    struct span piece, rest;
+};
+
+static bool stream_read(struct stream *stream, uint8_t *out, size_t size)
+{
+    while (size > 0) {
+        struct chunk chunk;
+        while (stream->piece.size == 0) {
+            if (!next_chunk(&stream->rest, &chunk))
+                return false;
+            if (is_type(&chunk, "IHDR") || is_type(&chunk, "PLTE") || is_type(&chunk, "IDAT") ||
+                is_type(&chunk, "IEND"))
+                stream->piece = chunk.whole;
+        }
+        size_t part = min_size(size, stream->piece.size);
+        out = mempcpy(out, stream->piece.bytes, part);
+        stream->piece = (struct span){stream->piece.bytes + part, stream->piece.size - part};
+        size -= part;
+    }
+    return true;
+}
+
+static int feed_library(spng_ctx *decoder, void *stream, void *out, size_t size)
+{
+    (void)decoder;
+    return stream_read(stream, out, size) ? 0 : SPNG_IO_EOF;
+}
+
+static bool read_pixels(struct stream *stream, struct picture *picture, struct error *err)
+{
+    size_t size = 3 * picture->width * picture->height;
+    picture->rgb = malloc(max_size(size, 1));
+    spng_ctx *decoder = picture->rgb ? spng_ctx_new(0) : NULL;
+    int status = decoder ? spng_set_png_stream(decoder, feed_library, stream) : SPNG_EMEM;
+    if (!status)
+        status = spng_decode_image(decoder, picture->rgb, size, SPNG_FMT_RGB8, 0);
+    spng_ctx_free(decoder);
+    if (status == SPNG_EMEM)
+        return error_no_memory(err, "its pixels");
+    return !status || refuse_damaged("PNG", spng_strerror(status), err);
+}
+
+bool png_read(struct span file, struct picture *picture, struct orientations *found,
+              struct error *err)
+{
+    struct stream stream = {.piece = {file.bytes, SIGNATURE_BYTES}, .rest = file};
+    if (file.size < SIGNATURE_BYTES)
+        return refuse_cut_short("PNG", err);
+    if (!span_skip(&stream.rest, LITERAL("\x89PNG\r\n\x1a\n")))
+        return refuse_damaged("PNG", "its line ends were changed, as if it were text", err);
+    struct survey survey = {0};
+    return walk(stream.rest, picture, &survey, err) && read_orientations(&survey, found, err) &&
+           read_pixels(&stream, picture, err);
+}
