@@ -69,6 +69,23 @@ const char *gguf_scoring(const struct gguf_model *model)
     return id < COUNT_OF(names) ? names[id] : "";
 }
 
+/* block_count includes the trailing draft blocks, whether or not the file has their tensors. */
+static bool count_blocks(const struct gguf_model *model, int64_t *n_layers, int64_t *n_drafts)
+{
+    int64_t n_blocks = gguf_int(gguf_key(model, "block_count"), 0, 0);
+    *n_drafts = gguf_int(gguf_key(model, "nextn_predict_layers"), 0, 0);
+    if (*n_drafts < 0 || *n_drafts >= n_blocks || n_blocks > MAX_LAYERS)
+        return false;
+    *n_layers = n_blocks - *n_drafts;
+    return true;
+}
+
+bool gguf_is_of_head(const struct gguf_model *model, const char *gguf_name)
+{
+    size_t size = strlen(model->head_block);
+    return size > 0 && strncmp(gguf_name, model->head_block, size) == 0;
+}
+
 bool gguf_find_architecture(struct gguf_model *model, struct error *err)
 {
     struct gguf_text name = gguf_get_text(&model->header, "general.architecture");
@@ -82,8 +99,13 @@ bool gguf_find_architecture(struct gguf_model *model, struct error *err)
         error_format(err, ERROR_UNSUPPORTED, "it has the architecture '%.*s'; Shimmer runs %s",
                      (int)min_size(name.size, 80), name.bytes, buffer_text(&known));
     buffer_free(&known);
-    return model->architecture &&
-           (!model->architecture->check || model->architecture->check(model, err));
+    if (!model->architecture)
+        return false;
+    int64_t n_layers, n_drafts;
+    if (model->architecture->head_tensors && count_blocks(model, &n_layers, &n_drafts) &&
+        n_drafts > 0)
+        snprintf(model->head_block, sizeof model->head_block, "blk.%" PRId64 ".", n_layers);
+    return !model->architecture->check || model->architecture->check(model, err);
 }
 
 static const struct gguf_rename *find_row(const struct gguf_rename *rows, const char *name)
@@ -113,6 +135,12 @@ bool gguf_checkpoint_name(const struct gguf_model *model, const char *gguf_name,
     const struct gguf_rename *row = find_row(architecture->tensors, gguf_name);
     if (!row && start > 0) {
         snprintf(prefix, sizeof prefix, "%s%s.", architecture->layer_prefix, layer);
+        if (gguf_is_of_head(model, gguf_name)) {
+            row = find_row(architecture->head_tensors, rest);
+            if (architecture->head_prefix)
+                snprintf(prefix, sizeof prefix, "%s%s", architecture->head_prefix,
+                         row ? "" : "layers.0.");
+        }
         for (size_t i = 0; i < COUNT_OF(stacked_experts); i++)
             if (strcmp(rest, stacked_experts[i]) == 0)
                 return path_format(name, err, "%s%s%s", prefix, architecture->bank_prefix, rest);
@@ -142,22 +170,20 @@ void gguf_append_members(struct buffer *config, const struct gguf_model *model,
     }
 }
 
-/* block_count includes the trailing draft blocks, whether or not the file has their tensors. */
 bool gguf_append_layers(const struct gguf_model *model, struct buffer *config,
                         const struct gguf_layer_kinds *kinds, struct error *err)
 {
-    int64_t n_blocks = gguf_int(gguf_key(model, "block_count"), 0, 0);
-    int64_t n_drafts = gguf_int(gguf_key(model, "nextn_predict_layers"), 0, 0);
-    if (n_drafts < 0 || n_drafts >= n_blocks || n_blocks > MAX_LAYERS)
+    int64_t n_layers, n_drafts;
+    if (!count_blocks(model, &n_layers, &n_drafts))
         return error_set(err, ERROR_INVALID,
                          "its block_count must be above nextn_predict_layers, and at most %d",
                          MAX_LAYERS);
     if (n_drafts > 0 && !gguf_tensor(model, "blk.0.attn_norm.weight"))
         return error_set(err, ERROR_INVALID,
                          "it holds only a draft (MTP) layer; choose the whole model's file");
-    buffer_printf(config, ",\n\"num_hidden_layers\": %" PRId64 ",\n\"%s\": [", n_blocks - n_drafts,
+    buffer_printf(config, ",\n\"num_hidden_layers\": %" PRId64 ",\n\"%s\": [", n_layers,
                   kinds->key);
-    for (int64_t id = 0; id < n_blocks - n_drafts; id++) {
+    for (int64_t id = 0; id < n_layers; id++) {
         char name[64];
         snprintf(name, sizeof name, "blk.%" PRId64 ".%s", id, kinds->tensor);
         buffer_printf(config, "%s\"%s\"", id ? ", " : "",

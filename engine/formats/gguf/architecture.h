@@ -19,6 +19,7 @@ struct gguf_model {
     struct gguf_header header;
     size_t n_tensors;
     const struct tensor *tensors;
+    char head_block[32]; /* "blk.N." for the block that is the MTP head, or empty */
 };
 
 struct gguf_architecture {
@@ -45,6 +46,13 @@ struct gguf_architecture {
     const char *layer_prefix;
     /* What follows the layer's prefix in the one that the family gives to bind_bank, often "". */
     const char *bank_prefix;
+
+    /* Optional: what the MTP head, the block after the last layer, has besides a layer's tensors.
+     */
+    const struct gguf_rename *head_tensors;
+    /* Optional: the prefix of those, if the checkpoint does not number the head as one more layer.
+     * Its layer's tensors then follow this and "layers.0.". */
+    const char *head_prefix;
 
     /* Optional: appends to the checkpoint's table those that are parts of a stored tensor. */
     bool (*list_more)(const struct gguf_model *model, struct checkpoint *checkpoint,
@@ -85,8 +93,9 @@ bool gguf_append_layers(const struct gguf_model *model, struct buffer *config,
 
 /* ---- For the source. ---- */
 
-/* Sets model->architecture from the header. */
+/* Sets model->architecture and model->head_block from the header. */
 bool gguf_find_architecture(struct gguf_model *model, struct error *err);
+bool gguf_is_of_head(const struct gguf_model *model, const char *gguf_name);
 /* Leaves `name` empty for a tensor that is not used. */
 bool gguf_checkpoint_name(const struct gguf_model *model, const char *gguf_name, struct path *name,
                           struct error *err);

@@ -135,12 +135,15 @@ static bool add_tensors(struct gguf_source *self, const struct gguf_header *head
         const struct gguf_tensor *stored = &header->tensors[i];
         struct tensor tensor = {.file = (uint32_t)(file - self->source.files)};
         struct path name;
-        if (!gguf_checkpoint_name(&self->model, stored->name, &name, err))
+        if (!gguf_checkpoint_name(&self->model, stored->name, &name, err) ||
+            (name.text[0] && !gguf_describe_tensor(stored, &tensor, err))) {
+            /* The model runs without its head, whose drafts are checked in any case. */
+            if (gguf_is_of_head(&self->model, stored->name))
+                continue;
             return false;
+        }
         if (!name.text[0])
             continue;
-        if (!gguf_describe_tensor(stored, &tensor, err))
-            return false;
         tensor.name = arena_copy_text(&self->arena, stored->name);
         end = max_size(end, tensor.offset + tensor.size);
         buffer_append(&self->tensors, &tensor, sizeof tensor);

@@ -29,6 +29,14 @@ static const struct gguf_rename layer_tensors[] = {
     {0},
 };
 
+static const struct gguf_rename head_tensors[] = {
+    {"nextn.enorm.", "enorm."},
+    {"nextn.hnorm.", "hnorm."},
+    {"nextn.eh_proj.", "eh_proj."},
+    {"nextn.shared_head_norm.", "shared_head.norm."},
+    {0},
+};
+
 static bool lacks(const struct gguf_model *model, const char *key)
 {
     return gguf_key(model, key).kind == GGUF_ABSENT;
@@ -80,4 +88,5 @@ const struct gguf_architecture gguf_glm_dsa = {
     .layer_tensors = {layer_tensors, gguf_latent_layer_tensors, gguf_usual_layer_tensors},
     .layer_prefix = "model.layers.",
     .bank_prefix = "",
+    .head_tensors = head_tensors,
 };

@@ -37,6 +37,14 @@ static const struct gguf_rename hy3_layer_tensors[] = {
     {0},
 };
 
+static const struct gguf_rename hy3_head_tensors[] = {
+    {"nextn.enorm.", "enorm."},
+    {"nextn.hnorm.", "hnorm."},
+    {"nextn.eh_proj.", "eh_proj."},
+    {"nextn.shared_head_norm.", "final_layernorm."},
+    {0},
+};
+
 static bool configure_hy3(const struct gguf_model *model, struct buffer *config, struct error *err)
 {
     static const struct gguf_layer_kinds kinds = {"mlp_layer_types", "ffn_gate_inp.weight",
@@ -59,6 +67,7 @@ const struct gguf_architecture gguf_hy_v3 = {
     .layer_tensors = {hy3_layer_tensors, gguf_usual_layer_tensors},
     .layer_prefix = "model.layers.",
     .bank_prefix = "",
+    .head_tensors = hy3_head_tensors,
 };
 
 /* ---- Qwen ---- */
@@ -74,7 +83,8 @@ static const struct gguf_rename qwen_keys[] = {
     {0},
 };
 
-/* Ollama's files also hold the vision tower and the draft layer. */
+/* Ollama's files also hold the vision tower. Its older ones have the head under "mtp.", with
+ * nothing to tell which of those norms have had 1 added, so they run without it. */
 static const struct gguf_rename qwen_tensors[] = {
     {"token_embd.", "model.embed_tokens."},
     {"output_norm.", "model.norm."},
@@ -105,6 +115,15 @@ static const struct gguf_rename qwen_layer_tensors[] = {
     {0},
 };
 
+/* The converter adds 1 to these norms, as it does to the others. */
+static const struct gguf_rename qwen_head_tensors[] = {
+    {"nextn.enorm.", "pre_fc_norm_embedding."},
+    {"nextn.hnorm.", "pre_fc_norm_hidden."},
+    {"nextn.eh_proj.", "fc."},
+    {"nextn.shared_head_norm.", "norm."},
+    {0},
+};
+
 static bool configure_qwen(const struct gguf_model *model, struct buffer *config, struct error *err)
 {
     static const struct gguf_layer_kinds kinds = {"layer_types", "ssm_a", "linear_attention",
@@ -129,4 +148,6 @@ const struct gguf_architecture gguf_qwen35moe = {
     .layer_tensors = {qwen_layer_tensors, gguf_usual_layer_tensors},
     .layer_prefix = "model.layers.",
     .bank_prefix = "",
+    .head_tensors = qwen_head_tensors,
+    .head_prefix = "mtp.",
 };
