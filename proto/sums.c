@@ -37,17 +37,14 @@ size_t sums_pack(const int64_t *sums, size_t count, uint8_t *out)
     return (size_t)(out - start);
 }
 
-bool sums_add_packed(const uint8_t **packed, const uint8_t *end, int64_t *sums, size_t count)
+/* Adds `count` values that sums_add_rows has checked, and returns where they end. */
+static const uint8_t *add_packed(const uint8_t *packed, int64_t *sums, size_t count)
 {
     uint64_t words[GROUP + 1] = {0};
     for (size_t first = 0; first < count; first += GROUP) {
-        if (*packed == end)
-            return false;
-        size_t width = *(*packed)++, size = GROUP * width / 8;
-        if (width > 64 || size > (size_t)(end - *packed))
-            return false;
-        memcpy(words, *packed, size);
-        *packed += size;
+        size_t width = *packed++, size = GROUP * width / 8;
+        memcpy(words, packed, size);
+        packed += size;
         uint64_t mask = width == 64 ? UINT64_MAX : ((uint64_t)1 << width) - 1;
         for (size_t i = 0, bit = 0; i < min_size(GROUP, count - first); i++, bit += width) {
             uint64_t code =
@@ -56,7 +53,7 @@ bool sums_add_packed(const uint8_t **packed, const uint8_t *end, int64_t *sums, 
             sums[first + i] = (int64_t)((uint64_t)sums[first + i] + (code >> 1 ^ -(code & 1)));
         }
     }
-    return true;
+    return packed;
 }
 
 static size_t rows_per_part(size_t n_rows)
@@ -98,7 +95,7 @@ struct adding {
     const uint32_t *rows;
     size_t n_rows, width, part_rows;
     int64_t *sums;
-    const uint8_t *end, *starts[MAX_PARTS];
+    const uint8_t *starts[MAX_PARTS];
 };
 
 static void add_part(void *context, size_t part, size_t thread)
@@ -108,13 +105,13 @@ static void add_part(void *context, size_t part, size_t thread)
     const uint8_t *packed = job->starts[part];
     for (size_t i = part * job->part_rows; i < min_size((part + 1) * job->part_rows, job->n_rows);
          i++)
-        sums_add_packed(&packed, job->end, job->sums + job->rows[i] * job->width, job->width);
+        packed = add_packed(packed, job->sums + job->rows[i] * job->width, job->width);
 }
 
 bool sums_add_rows(struct pool *pool, const uint8_t *packed, size_t size, const uint32_t *rows,
                    size_t n_rows, size_t width, int64_t *sums)
 {
-    struct adding job = {rows, n_rows, width, rows_per_part(n_rows), .end = packed + size};
+    struct adding job = {rows, n_rows, width, rows_per_part(n_rows)};
     job.sums = sums;
     size_t at = 0;
     for (size_t row = 0; row < n_rows; row++) {

@@ -12,9 +12,6 @@
 size_t sums_packed_bound(size_t count);
 /* Returns the bytes written. */
 size_t sums_pack(const int64_t *sums, size_t count, uint8_t *out);
-/* Adds `count` packed values to `sums`, and moves `*packed` past them. False if `end` comes first
- * or a width is impossible. */
-bool sums_add_packed(const uint8_t **packed, const uint8_t *end, int64_t *sums, size_t count);
 
 /* sums[n_rows][width], a row after another, on the pool. `out` has room for every row's bound. */
 size_t sums_pack_rows(struct pool *pool, const int64_t *sums, size_t n_rows, size_t width,

@@ -13,7 +13,13 @@ static void test_the_documented_layout(void **state)
     assert_memory_equal(packed, expected, sizeof expected);
 }
 
-static void check_round_trip(size_t width, size_t count)
+static bool add_row(struct pool *pool, const uint8_t *packed, size_t size, int64_t *sums,
+                    size_t count)
+{
+    return sums_add_rows(pool, packed, size, (uint32_t[]){0}, 1, count, sums);
+}
+
+static void check_round_trip(struct pool *pool, size_t width, size_t count)
 {
     int64_t sums[100], added[100];
     for (size_t i = 0; i < count; i++) {
@@ -26,38 +32,31 @@ static void check_round_trip(size_t width, size_t count)
     size_t size = sums_pack(sums, count, room);
     assert_int_equal(size, divide_up(count, 32) * (1 + 4 * width));
     uint8_t *exact = memcpy(fenced_new(size), room, size);
-    const uint8_t *at = exact;
-    assert_true(sums_add_packed(&at, exact + size, added, count));
-    assert_ptr_equal(at, exact + size);
+    assert_true(add_row(pool, exact, size, added, count));
     for (size_t i = 0; i < count; i++)
         assert_int_equal(added[i], (uint64_t)sums[i] + 1);
-    for (size_t cut = 0; cut < size; cut++) {
-        at = exact;
-        assert_false(sums_add_packed(&at, exact + cut, added, count));
-    }
+    for (size_t cut = 0; cut < size; cut++)
+        assert_false(add_row(pool, exact, cut, added, count));
     fenced_free(exact, size);
     fenced_free(room, sums_packed_bound(count));
 }
 
 static void test_every_width_comes_back_and_no_part_is_accepted(void **state)
 {
-    (void)state;
     static const size_t counts[] = {1, 31, 32, 33, 100};
     for (size_t width = 0; width <= 64; width++)
         for (size_t i = 0; i < COUNT_OF(counts); i++)
-            check_round_trip(width, counts[i]);
+            check_round_trip(*state, width, counts[i]);
 }
 
 static void test_an_impossible_width_is_refused(void **state)
 {
-    (void)state;
-    const uint8_t packed[1100] = {65}, *at = packed;
-    assert_false(sums_add_packed(&at, packed + sizeof packed, (int64_t[32]){0}, 32));
+    const uint8_t packed[1 + 32 * 65 / 8] = {65};
+    assert_false(add_row(*state, packed, sizeof packed, (int64_t[32]){0}, 32));
 }
 
 static void test_rows_pack_on_a_pool_as_they_do_alone(void **state)
 {
-    (void)state;
     enum {
         N_ROWS = 300,
         WIDTH = 40
@@ -72,8 +71,7 @@ static void test_rows_pack_on_a_pool_as_they_do_alone(void **state)
         size += sums_pack(sums[row], WIDTH, alone + size);
         backwards[row] = N_ROWS - 1 - row;
     }
-    struct error err;
-    struct pool *pool = pool_new(3, &err);
+    struct pool *pool = *state;
     assert_int_equal(sums_pack_rows(pool, sums[0], N_ROWS, WIDTH, pooled), size);
     assert_memory_equal(pooled, alone, size);
     assert_false(sums_add_rows(pool, alone, size - 1, backwards, N_ROWS, WIDTH, added[0]));
@@ -81,7 +79,19 @@ static void test_rows_pack_on_a_pool_as_they_do_alone(void **state)
     assert_true(sums_add_rows(pool, alone, size, backwards, N_ROWS, WIDTH, added[0]));
     for (size_t row = 0; row < N_ROWS; row++)
         assert_memory_equal(added[backwards[row]], sums[row], sizeof sums[row]);
-    pool_free(pool);
+}
+
+static int start_pool(void **state)
+{
+    struct error err;
+    *state = pool_new(3, &err);
+    return *state ? 0 : -1;
+}
+
+static int end_pool(void **state)
+{
+    pool_free(*state);
+    return 0;
 }
 
 int main(void)
@@ -93,5 +103,5 @@ int main(void)
         cmocka_unit_test(test_an_impossible_width_is_refused),
         cmocka_unit_test(test_rows_pack_on_a_pool_as_they_do_alone),
     };
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return cmocka_run_group_tests(tests, start_pool, end_pool);
 }
