@@ -45,7 +45,7 @@ def main() -> None:
     with contextlib.ExitStack() as stack:
         if options.drive:
             rig.isolate(Path("/var/tmp"))
-            served = stack.enter_context(rig.emulated_drive(model, options.drive))
+            served = stack.enter_context(rig.at_speed(model, options.drive))
         else:
             stack.enter_context(rig.scratch_folder(Path("/var/tmp")))
         os.mkdir(os.environ["SHIMMER_HOME"])

@@ -61,9 +61,7 @@ def main() -> None:
     targets = rig.Targets()
     with contextlib.ExitStack() as stack:
         if options.drive:
-            drives = [
-                stack.enter_context(rig.emulated_drive(model, options.drive)) for _ in range(2)
-            ]
+            drives = [stack.enter_context(rig.at_speed(model, options.drive)) for _ in range(2)]
             workers = [stack.enter_context(worker(drive, "--cache", 0)) for drive in drives]
             compare("drives", model, (*using(*workers), "-n", 40), options.rounds, targets)
         else:

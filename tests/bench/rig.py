@@ -14,8 +14,8 @@ from typing import Any
 from huggingface_hub import snapshot_download
 from huggingface_hub.utils.tqdm import disable_progress_bars
 
-from support.programs import BUILD, REAL_MODEL, SHIMMER, WORKER
-from support.workers import background, wait_for_output, wait_until
+from support.programs import REAL_MODEL, SHIMMER, WORKER
+from support.workers import background, emulated_drive, wait_for_output
 
 Report = dict[str, Any]
 SCRATCH_VARIABLE = "SHIMMER_BENCH_SCRATCH"
@@ -71,20 +71,13 @@ def hit_rate(phase: Report) -> float:
 
 
 @contextlib.contextmanager
-def emulated_drive(folder: Path, mb_per_s: float) -> Iterator[Path]:
+def at_speed(folder: Path, mb_per_s: float) -> Iterator[Path]:
     """Where `folder` can be read at this speed."""
     with (
         tempfile.TemporaryDirectory(dir="/run") as mount,
-        background(
-            BUILD / "tests" / "slowdisk", folder, mount, mb_per_s, stdout=subprocess.DEVNULL
-        ) as process,
+        emulated_drive(folder, mount, mb_per_s),
     ):
-        wait_until(lambda: os.path.ismount(mount), "the emulated drive")
-        try:
-            yield Path(mount)
-        finally:
-            process.terminate()
-            process.wait()
+        yield Path(mount)
 
 
 def inside(machine: str) -> list[str]:

@@ -83,7 +83,7 @@ class Cluster:
                 if set_up.placement == "sliced":
                     flag, folder = "--store", self.scratch / "stores" / machine
                     folder.mkdir(parents=True)
-                drive = stack.enter_context(rig.emulated_drive(folder, mb_per_s))
+                drive = stack.enter_context(rig.at_speed(folder, mb_per_s))
                 flags = [flag, drive, "--cache", 0, "--threads", 1]
                 worker = rig.worker_on(machine, self.addresses[machine], *flags)
                 addresses.append(stack.enter_context(worker))

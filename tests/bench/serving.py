@@ -55,7 +55,7 @@ def total_rate(url: str, n_streams: int, n_tokens: int) -> float:
 
 def measure_batching(model: Path, options: argparse.Namespace, targets: rig.Targets) -> None:
     with contextlib.ExitStack() as stack:
-        drives = [stack.enter_context(rig.emulated_drive(model, options.drive)) for _ in range(2)]
+        drives = [stack.enter_context(rig.at_speed(model, options.drive)) for _ in range(2)]
         workers = [stack.enter_context(worker(drive, "--cache", 0)) for drive in drives]
         server = stack.enter_context(
             serve(model, "--parallel", 8, "--draft", "off", *using(*workers), *NO_CACHE)

@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 from support.checkpoints import PROMPT, QWEN
-from support.faults import FAIL, STALL, emulated_drive
+from support.faults import FAIL, STALL, drive_in
 from support.runs import assert_same_bits, error_in, run
 from support.stores import shares, spread
 from support.workers import (
@@ -25,7 +25,7 @@ LONGER_THAN_SILENCE_S = 6.5
 def worker_on_drive(folder, mb_per_s):
     """A worker without a cache, and the process that is its drive."""
     with (
-        emulated_drive(folder, mb_per_s) as drive,
+        drive_in(folder, mb_per_s) as drive,
         worker(None, "--store", folder / "mount", "--cache", 0) as started,
     ):
         yield started, drive

@@ -14,10 +14,10 @@ from pathlib import Path
 import pytest
 
 from support.checkpoints import PROMPT
-from support.programs import BUILD, SHIMMER
+from support.programs import SHIMMER
 from support.runs import ids
 from support.stores import bank_files, flip_byte, read_index
-from support.workers import PATIENCE_S, background, wait_until, worker
+from support.workers import PATIENCE_S, CannotMountError, background, emulated_drive, worker
 
 FAIL, STALL = signal.SIGUSR1, signal.SIGUSR2  # Each switches a drive's fault on, and then off.
 PAGE = 4096
@@ -26,21 +26,16 @@ BACK = "(?<!until it) is back"
 
 
 @contextlib.contextmanager
-def emulated_drive(folder, mb_per_s):
-    """The process that shows `folder`/backing as `folder`/mount."""
+def drive_in(folder, mb_per_s):
+    """A new drive that shows `folder`/backing as `folder`/mount. Without FUSE, the test skips."""
     backing, mount = folder / "backing", folder / "mount"
     backing.mkdir(parents=True)
     mount.mkdir()
-    command = [BUILD / "tests" / "slowdisk", backing, mount, mb_per_s]
-    with background(*command, stdout=subprocess.DEVNULL) as drive:
-        wait_until(lambda: os.path.ismount(mount) or drive.poll() is not None, "the drive")
-        if drive.poll() is not None:
-            pytest.skip("FUSE cannot mount here")
-        try:
+    try:
+        with emulated_drive(backing, mount, mb_per_s) as drive:
             yield drive
-        finally:
-            drive.terminate()
-            drive.wait(PATIENCE_S)
+    except CannotMountError as error:
+        pytest.skip(str(error))
 
 
 class Machine:
@@ -48,7 +43,7 @@ class Machine:
 
     def __init__(self, stack, folder, *flags, mb_per_s=2000, **placing):
         self.folder, self.flags, self.placing = folder, flags, placing
-        self.drive = stack.enter_context(emulated_drive(folder, mb_per_s))
+        self.drive = stack.enter_context(drive_in(folder, mb_per_s))
         self.life = stack.enter_context(contextlib.ExitStack())
         self.start()
 

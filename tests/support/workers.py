@@ -1,6 +1,7 @@
 """Starts and stops the real programs in the background, on loopback."""
 
 import contextlib
+import os
 import re
 import select
 import signal
@@ -11,7 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from support.checkpoints import PROMPT, QWEN, copy, editing_json
-from support.programs import SHIMMER, WORKER
+from support.programs import BUILD, SHIMMER, WORKER
 from support.runs import ids
 
 PATIENCE_S = 30
@@ -36,6 +37,25 @@ def background(*command, **options):
             yield process
         finally:
             process.kill()
+
+
+class CannotMountError(Exception):
+    pass
+
+
+@contextlib.contextmanager
+def emulated_drive(backing, mount, mb_per_s):
+    """The process that shows the folder `backing` as `mount`, at this speed."""
+    command = [BUILD / "tests" / "slowdisk", backing, mount, mb_per_s]
+    with background(*command, stdout=subprocess.DEVNULL) as drive:
+        wait_until(lambda: os.path.ismount(mount) or drive.poll() is not None, "the drive")
+        if drive.poll() is not None:
+            raise CannotMountError("FUSE cannot mount here")
+        try:
+            yield drive
+        finally:
+            drive.terminate()
+            drive.wait(PATIENCE_S)
 
 
 def process_status(pid, field):
