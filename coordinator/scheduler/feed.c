@@ -1,5 +1,6 @@
 /* One sequence's tokens, cut into chunks for the forward path. */
 #include "coordinator/scheduler/runner.h"
+#include "engine/models/images.h"
 
 /* Half of a shorter prompt would be too little for the matrix kernels. */
 #define LEAST_SPLIT_ROWS 128
@@ -32,7 +33,8 @@ bool runner_check_tokens(const struct runner *runner, const struct sequence *seq
                          "raise --ctx",
                          sequence->tokens.count + count, sequence->capacity);
     for (size_t i = 0; i < count; i++)
-        if (ids[i] < 0 || (size_t)ids[i] >= runner->model->vocab)
+        if ((size_t)ids[i] >= runner->model->vocab &&
+            !images_hold(sequence->images, sequence->tokens.count + i, ids[i]))
             return error_set(err, ERROR_INVALID,
                              "token %d is outside the model's vocabulary of %zu", ids[i],
                              runner->model->vocab);
@@ -66,6 +68,10 @@ const float *runner_feed(struct runner *runner, struct sequence *sequence, const
             for (size_t row = 0; row < step->n_rows; row++, at++)
                 step->rows[row] = (struct step_row){sequence, at, known->ids[at], first_wanted};
         }
+        while (!images_are_ready(sequence->images, known->count, at))
+            if (!images_advance(sequence->images, runner->model, runner->compute,
+                                runner->steps[0]->precise, known->count, at, err))
+                return NULL;
         if (!runner_run_steps(runner, n_lanes, err)) {
             sequence_recover(sequence);
             return NULL;

@@ -101,12 +101,18 @@ static size_t first_visible(const struct attention_shape *shape, size_t position
     return shape->window && position >= shape->window ? position + 1 - shape->window : 0;
 }
 
+static size_t last_visible(const struct attention_shape *shape, size_t position)
+{
+    return shape->all_see ? shape->all_see - 1 : position;
+}
+
 /* What one of the task's rows sees of a page. It may be nothing: first >= end. */
 static struct range visible(const struct queries *queries, size_t row, size_t page)
 {
     size_t position = queries->position + row, start = page * PAGE;
     size_t first = max_size(first_visible(queries->job->shape, position), start);
-    size_t end = min_size(max_size(position + 1, start), start + PAGE);
+    size_t last = last_visible(queries->job->shape, position);
+    size_t end = min_size(max_size(last + 1, start), start + PAGE);
     return (struct range){first - start, end - start};
 }
 
@@ -221,7 +227,7 @@ static void attend_task(void *context, size_t index, size_t thread)
     }
     memset(queries.sums, 0, n_queries * padded_dim * sizeof(float));
 
-    size_t last = (queries.position + queries.n_rows - 1) / PAGE;
+    size_t last = last_visible(shape, queries.position + queries.n_rows - 1) / PAGE;
     for (size_t page = first_visible(shape, queries.position) / PAGE; page <= last; page++)
         attend_page(&queries, head_page(job, job->rows[span->row].cache, page, kv_head), page,
                     page == last);
@@ -277,7 +283,10 @@ bool attention_forward(struct compute *compute, const struct attention_shape *sh
     size_t most_heads = min_size(job.group, TASK_QUERIES);
     cut_spans(&job, n_rows, TASK_QUERIES / most_heads);
     size_t n_tasks = job.n_spans * shape->n_kv_heads;
-    pool_run(compute->pool, n_tasks, store_task, &job);
+    if (k)
+        pool_run(compute->pool, n_tasks, store_task, &job);
+    if (!q)
+        return true;
     /* The heads of a group stay together, unless that would leave threads idle. */
     job.task_heads = min_size(most_heads, divide_up(job.group, divide_up(n_threads, n_tasks)));
     job.n_shares = divide_up(job.group, job.task_heads);

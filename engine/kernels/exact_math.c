@@ -74,3 +74,16 @@ void exact_sincos(double angle, double *sine, double *cosine)
     *sine = sine_by_quadrant[quadrant % 4];
     *cosine = sine_by_quadrant[(quadrant + 1) % 4];
 }
+
+/* erf x = 2 / sqrt(pi) exp(-x^2) (x + 2 x^3 / 3 + 4 x^5 / 15 + ...), whose terms never cancel. */
+double exact_erf(double x)
+{
+    if (!(fabs(x) < 6))
+        return isnan(x) ? x : copysign(1, x);
+    double sum = x, term = x;
+    for (int k = 3; fabs(term) > fabs(sum) * 0x1p-54; k += 2) {
+        term *= 2 * x * x / k;
+        sum += term;
+    }
+    return M_2_SQRTPI * exact_exp(-x * x) * sum;
+}

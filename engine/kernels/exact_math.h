@@ -8,3 +8,4 @@ double exact_log(double x);
 double exact_pow(double base, double exponent);
 /* For angles up to 2^31 in size. */
 void exact_sincos(double angle, double *sine, double *cosine);
+double exact_erf(double x);

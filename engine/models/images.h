@@ -41,6 +41,10 @@ size_t images_positions(const struct images *images);
  * unless there are no images: then the prompt stays as it is. */
 bool images_place(struct images *images, const struct model *model, struct tokens *prompt,
                   struct error *err);
+/* Whether placing the images put this id at this position. `images` may be NULL. */
+bool images_hold(const struct images *images, size_t position, int32_t id);
+/* Keeps only the first `count`. Images may be added and placed again, for a longer prompt. */
+void images_truncate(struct images *images, size_t count);
 void images_free(struct images *images);
 
 /* Whether images_row can serve the positions from `from` up to `to`. `images` may be NULL. */
@@ -49,6 +53,12 @@ bool images_are_ready(const struct images *images, size_t from, size_t to);
  * embeddings that lie before `from`. */
 bool images_advance(struct images *images, const struct model *model, struct compute *compute,
                     bool precise, size_t from, size_t to, struct error *err);
+struct images_progress {
+    size_t index; /* of the image that images_advance would work on */
+    double share; /* of its arithmetic that is done */
+};
+
+struct images_progress images_progress(const struct images *images, size_t from, size_t to);
 /* The embedding at a position of an image. */
 const float *images_row(const struct images *images, size_t position);
 /* The most memory that images_advance takes for one image; 0 if the model cannot see. */

@@ -1,5 +1,6 @@
 #include "engine/models/deepseek/deepseek.h"
 #include "engine/models/deepseek/names.h"
+#include "engine/models/deepseek/vision.h"
 
 #include <stdio.h>
 
@@ -194,6 +195,16 @@ void deepseek_bind(struct binder *binder, enum deepseek_version version)
     if (!tied)
         bind_matrix(binder, &net->own_head, model->vocab, net->hidden, "%s", walk.names.head);
     net->head = tied ? &net->embedding : &net->own_head;
+}
+
+const void *deepseek_bind_vision(struct binder *binder)
+{
+    struct deepseek *net = binder->model->weights;
+    const struct vision *vision = vision_bind(binder, net->hidden);
+    for (size_t id = 0; vision && id < binder->model->n_layers; id++)
+        bind_vector(binder, &net->layers[id].image_bias, net->experts.n_experts, "%s%zu.%s_vl",
+                    deepseek_names(binder).layers, id, deepseek_names(binder).gate_bias);
+    return vision;
 }
 
 static bool check_token_experts(const struct model *model, size_t id, struct error *err)

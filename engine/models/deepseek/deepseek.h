@@ -55,6 +55,7 @@ struct deepseek_layer {
 
     struct matrix gate;
     struct router router;
+    const float *image_bias; /* takes the place of the router's at the positions of an image */
     bool routes_by_token;
     const float *token_experts; /* [vocab][top_k] */
     struct shared_expert shared;
@@ -92,4 +93,5 @@ static inline bool deepseek_writes_memory(const struct deepseek_layer *layer)
 /* NULL if the config is wrong. */
 struct deepseek *deepseek_configure(struct binder *binder, enum deepseek_version version);
 void deepseek_bind(struct binder *binder, enum deepseek_version version);
+const void *deepseek_bind_vision(struct binder *binder);
 bool deepseek_load(struct model *model, struct error *err);

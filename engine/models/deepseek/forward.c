@@ -1,5 +1,6 @@
 #include "engine/kernels/vector.h"
 #include "engine/models/deepseek/scratch.h"
+#include "engine/models/images.h"
 
 /* ---- Engram. ---- */
 
@@ -11,7 +12,7 @@ static bool request_table_rows(struct step *step, size_t layer_id, struct error 
     uint64_t *ids = ((struct scratch *)step->scratch)->table_row_ids;
     size_t count = 0;
     for (const struct step_row *row = step->rows; row < step->rows + step->n_rows; row++) {
-        if (!deepseek_needs_input(step, layer_id, row))
+        if (!deepseek_needs_input(step, layer_id, row) || is_image_position(row->token))
             continue;
         engram_hash_rows(&net->hash, layer->engram_index, row->sequence->tokens.ids, row->position,
                          ids + count);
@@ -25,17 +26,25 @@ static void inject(struct step *step, size_t slot, const void *context)
     const struct deepseek *net = step->model->weights;
     const struct engram_weights *engram = context;
     struct scratch *scratch = step->scratch;
-    engram_inject(step->compute, &net->hyper, engram, net->eps,
-                  scratch->wide + slot * engram->wkv.rows, scratch->x + slot * net->hidden,
-                  carried_in(step, slot)->streams);
+    const struct carried *carried = carried_in(step, slot);
+    if (!is_image_position(row_in(step, slot)->token))
+        engram_inject(step->compute, &net->hyper, engram, net->eps,
+                      scratch->wide + carried->recalled * engram->wkv.rows,
+                      scratch->x + slot * net->hidden, carried->streams);
 }
 
 static bool recall(struct step *step, const struct deepseek_layer *layer, struct error *err)
 {
     struct scratch *scratch = step->scratch;
+    size_t count = 0;
+    for (size_t slot = 0; slot < scratch->n_active; slot++)
+        if (!is_image_position(row_in(step, slot)->token))
+            carried_in(step, slot)->recalled = count++;
+    if (count == 0)
+        return true;
     if (!step->tables->collect(step->tables, layer->table, scratch->table_rows, err))
         return false;
-    step_multiply(step, scratch->wide, &layer->engram.wkv, scratch->table_rows, scratch->n_active);
+    step_multiply(step, scratch->wide, &layer->engram.wkv, scratch->table_rows, count);
     deepseek_each_slot(step, inject, &layer->engram);
     return true;
 }
@@ -151,10 +160,13 @@ static void route(struct step *step, size_t layer_id, const float *x, struct rou
             continue;
         float *logits = scratch->logits + slot * layer->gate.rows;
         struct route *routes = routed->routes + routed->n_rows++ * routed->top_k;
-        if (layer->routes_by_token)
+        struct router router = layer->router;
+        if (is_image_position(row->token))
+            router.bias = layer->image_bias;
+        if (layer->routes_by_token && !is_image_position(row->token))
             route_by_token(step, layer, row->token, logits, routes);
         else
-            router_choose(step->compute, &layer->router, logits, routes);
+            router_choose(step->compute, &router, logits, routes);
     }
     routed->bank = routed->n_rows > 0 ? layer->bank : NO_BANK;
 }
@@ -166,7 +178,12 @@ static void embed_row(struct step *step, size_t row, const void *context)
     const struct deepseek *net = context;
     struct carried *carried = carried_in(step, row);
     float *streams = carried->streams;
-    compute_decode_row(step->compute, &net->embedding, (size_t)step->rows[row].token, streams);
+    const struct step_row *at = &step->rows[row];
+    if (is_image_position(at->token))
+        memcpy(streams, images_row(at->sequence->images, at->position),
+               net->hidden * sizeof *streams);
+    else
+        compute_decode_row(step->compute, &net->embedding, (size_t)at->token, streams);
     for (size_t i = 1; i < net->hyper.n_streams; i++)
         memcpy(streams + i * net->hidden, streams, net->hidden * sizeof *streams);
     carried->mix = (struct hyper_mix){.pre = {1}};
@@ -270,13 +287,14 @@ static void bind_v41(struct binder *binder)
     deepseek_bind(binder, DEEPSEEK_V41);
 }
 
-#define DEEPSEEK_FAMILY(type, bind_function)                                                       \
+#define DEEPSEEK_FAMILY(type, bind_function, bind_vision)                                          \
     {                                                                                              \
-        .model_type = (type), .bind = (bind_function), .load = deepseek_load,                      \
-        .prepare = deepseek_prepare, .embed = embed, .before_experts = before_experts,             \
-        .beside_experts = beside_experts, .guess_routes = guess_routes,                            \
-        .after_experts = after_experts, .logits = logits,                                          \
+        .model_type = (type), .bind = (bind_function), .bind_extra[EXTRA_VISION] = (bind_vision),  \
+        .load = deepseek_load, .prepare = deepseek_prepare, .embed = embed,                        \
+        .before_experts = before_experts, .beside_experts = beside_experts,                        \
+        .guess_routes = guess_routes, .after_experts = after_experts, .logits = logits,            \
     }
 
-const struct family deepseek_v4_family = DEEPSEEK_FAMILY("deepseek_v4", bind_v4);
-const struct family deepseek_v41_family = DEEPSEEK_FAMILY("deepseek_v41", bind_v41);
+const struct family deepseek_v4_family = DEEPSEEK_FAMILY("deepseek_v4", bind_v4, NULL);
+const struct family deepseek_v41_family =
+    DEEPSEEK_FAMILY("deepseek_v41", bind_v41, deepseek_bind_vision);

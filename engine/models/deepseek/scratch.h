@@ -8,6 +8,7 @@
 /* What a row carries from one sublayer to the next. */
 struct carried {
     size_t n_before; /* the rows of its sequence before it in the step */
+    size_t recalled; /* its place among the rows that read an Engram table */
     float *streams;  /* [n_streams][hidden] */
     struct hyper_mix mix;
     float *window_turns, *memory_turns;
