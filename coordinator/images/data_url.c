@@ -14,6 +14,15 @@ static size_t without_last(const char *text, size_t size, const char *set)
     return size;
 }
 
+/* libsodium 1.0.18 takes any other byte for a digit. */
+static bool is_ascii(const char *text, size_t size)
+{
+    unsigned bits = 0;
+    for (size_t i = 0; i < size; i++)
+        bits |= (unsigned char)text[i];
+    return bits < 0x80;
+}
+
 /* Clients leave out the padding, break lines, and use either alphabet. */
 static bool append_base64(const char *digits, size_t n_digits, struct buffer *bytes,
                           struct error *err)
@@ -26,7 +35,8 @@ static bool append_base64(const char *digits, size_t n_digits, struct buffer *by
     uint8_t *out = buffer_extend(bytes, room);
     if (!out)
         return error_no_memory(err, "its bytes");
-    bool ok = sodium_base642bin(out, room, digits, n_digits, BLANKS, &size, NULL, variant) == 0;
+    bool ok = is_ascii(digits, n_digits) &&
+              sodium_base642bin(out, room, digits, n_digits, BLANKS, &size, NULL, variant) == 0;
     buffer_truncate(bytes, start + (ok ? size : 0));
     return ok || error_set(err, ERROR_INVALID,
                            "the data is cut short, or is not base64; encode the whole file again");

@@ -59,15 +59,16 @@ bool refuse_damaged(const char *format, const char *detail, struct error *err)
                      format, detail);
 }
 
-bool picture_check_size(const struct picture *picture, struct error *err)
+bool picture_check_size(const struct picture *picture, const char *format, size_t max_pixels,
+                        struct error *err)
 {
     size_t width = picture->width, height = picture->height;
-    if (max_size(width, height) <= IMAGE_MAX_SIDE && width * height <= IMAGE_MAX_PIXELS)
+    if (max_size(width, height) <= IMAGE_MAX_SIDE && width * height <= max_pixels)
         return true;
     return error_set(err, ERROR_UNSUPPORTED,
-                     "%zu x %zu pixels is over the limit of %zu megapixels, or %zu on a side; "
-                     "scale the image down",
-                     width, height, IMAGE_MAX_PIXELS / 1000000, IMAGE_MAX_SIDE);
+                     "%zu x %zu pixels is over the limit of %zu megapixels for %s, or %zu on a "
+                     "side; scale the image down",
+                     width, height, max_pixels / 1000000, format, IMAGE_MAX_SIDE);
 }
 
 static bool read_file(struct span file, struct picture *picture, struct orientations *found,

@@ -6,11 +6,13 @@
 #include "engine/base/picture.h"
 
 #define IMAGE_MAX_FILE_BYTES (64 * MIB)
-#define IMAGE_MAX_PIXELS ((size_t)200000000) /* the largest photos of phones are 16320 x 12240 */
-#define IMAGE_MAX_SIDE ((size_t)65500)       /* the most that libjpeg reads */
-/* Each scan is a pass over all of a progressive JPEG's coefficients, which take two bytes each.
- * Encoders write 6 to 18 scans, and cameras one. */
-#define JPEG_MAX_PROGRESSIVE_PIXELS ((size_t)70000000)
+/* Phones write baseline JPEG files of up to 16320 x 12240. */
+#define IMAGE_MAX_PIXELS ((size_t)200000000)
+/* For PNG and progressive JPEG, where a pixel can take several times the time or the memory. */
+#define IMAGE_MAX_COSTLY_PIXELS ((size_t)70000000)
+/* The most that libjpeg reads. */
+#define IMAGE_MAX_SIDE ((size_t)65500)
+/* Each scan of a progressive JPEG is a pass over the picture. Encoders write 6 to 18. */
 #define JPEG_MAX_SCANS ((size_t)32)
 
 /* The bytes tell the format. `name` begins a message, as in "photo.png" or "image 2". The caller

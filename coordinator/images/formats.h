@@ -27,7 +27,8 @@ unsigned exif_orientation(struct span exif);
 unsigned xmp_orientation(struct span xmp);
 bool picture_turn_upright(struct picture *picture, struct orientations found, struct error *err);
 
-bool picture_check_size(const struct picture *picture, struct error *err);
+bool picture_check_size(const struct picture *picture, const char *format, size_t max_pixels,
+                        struct error *err);
 bool refuse_large_file(struct error *err);
 bool refuse_cut_short(const char *format, struct error *err);
 bool refuse_damaged(const char *format, const char *detail, struct error *err);

@@ -19,7 +19,8 @@ enum marker {
 
 struct layout {
     size_t n_components, n_scans;
-    size_t scan_bytes; /* from the first scan to the end of the picture */
+    size_t scan_bytes;  /* from the first scan to the end of the picture */
+    bool is_held_whole; /* it comes in passes, so the library keeps all its coefficients */
 };
 
 /* Passes over coded data, or the padding that some writers leave, and over the marker after it.
@@ -39,16 +40,17 @@ static unsigned next_marker(struct span *rest)
 static bool read_frame(unsigned marker, struct span frame, struct picture *picture,
                        struct layout *layout, struct error *err)
 {
-    if (frame.size < 6 || layout->n_components)
+    if (frame.size < 6 || frame.bytes[5] == 0 || layout->n_components)
         return refuse_damaged("JPEG", "a bad frame header", err);
     picture->height = big_endian(frame.bytes + 1, 2);
     picture->width = big_endian(frame.bytes + 3, 2);
     layout->n_components = frame.bytes[5];
+    layout->is_held_whole = marker == SOF_PROGRESSIVE;
     if (marker > SOF_PROGRESSIVE || frame.bytes[0] != 8)
         return error_set(err, ERROR_UNSUPPORTED,
                          "this JPEG file is lossless, arithmetic-coded or deeper than 8 bits; "
                          "convert it to PNG or an ordinary JPEG");
-    return picture_check_size(picture, err);
+    return picture_check_size(picture, "JPEG", IMAGE_MAX_PIXELS, err);
 }
 
 /* Stops at the first picture's end: phones put depth maps and videos after it. */
@@ -69,6 +71,7 @@ static bool walk(struct span rest, struct picture *picture, struct layout *layou
                 return false;
         } else if (marker == SOS && layout->n_scans++ == 0) {
             layout->scan_bytes = rest.size;
+            layout->is_held_whole |= segment.size > 0 && segment.bytes[0] < layout->n_components;
         } else if (marker == APP1 && layout->n_scans == 0) {
             if (!found->exif && span_skip(&segment, LITERAL("Exif\0\0")))
                 found->exif = exif_orientation(segment);
@@ -89,13 +92,12 @@ static bool check_layout(const struct picture *picture, const struct layout *lay
     /* Each block of 64 pixels takes at least a bit. The library would make up those it lacks. */
     if (n_pixels / 64 / 8 > layout->scan_bytes)
         return refuse_damaged("JPEG", "too little data for its size", err);
-    if (layout->n_scans > JPEG_MAX_SCANS ||
-        (layout->n_scans > 1 && n_pixels > JPEG_MAX_PROGRESSIVE_PIXELS))
+    if (layout->n_scans > JPEG_MAX_SCANS)
         return error_set(err, ERROR_UNSUPPORTED,
-                         "this progressive JPEG file is over the limit of %zu megapixels or %zu "
-                         "scans; scale it down, or save it as a baseline JPEG",
-                         JPEG_MAX_PROGRESSIVE_PIXELS / 1000000, JPEG_MAX_SCANS);
-    return true;
+                         "this JPEG file is over the limit of %zu scans; save it again",
+                         JPEG_MAX_SCANS);
+    return !layout->is_held_whole ||
+           picture_check_size(picture, "progressive JPEG", IMAGE_MAX_COSTLY_PIXELS, err);
 }
 
 /* Oddities of real cameras and editors that leave the pixels whole. The library tells them from

@@ -118,7 +118,7 @@ static bool walk(struct span rest, struct picture *picture, struct survey *surve
         return refuse_damaged("PNG", "it has no header", err);
     picture->width = big_endian(chunk.data.bytes, 4);
     picture->height = big_endian(chunk.data.bytes + 4, 4);
-    if (!picture_check_size(picture, err))
+    if (!picture_check_size(picture, "PNG", IMAGE_MAX_COSTLY_PIXELS, err))
         return false;
     while (!is_type(&chunk, "IEND")) {
         if (!next_chunk(&rest, &chunk))

@@ -5,6 +5,7 @@
 Each target's C file says how its input is laid out.
 """
 
+import base64
 import importlib
 import json
 import re
@@ -16,7 +17,7 @@ from typing import Any
 
 from tokenizers import Tokenizer
 
-from support import gguf_files, wire
+from support import gguf_files, image_files, wire
 from support.checkpoints import SMALLEST, split_shard
 from support.programs import FIXTURES, ROOT
 from support.wire import Fixed
@@ -231,6 +232,26 @@ def requests() -> Seeds:
             yield b"\0\5" + text
 
 
+def images() -> Seeds:
+    make, tiny = image_files, (9, 5)
+    exif, xmp = make.exif(6), make.xmp(7)
+    metadata = [
+        make.chunk(b"eXIf", make.exif(5, "<")),
+        make.raw_profile(exif),
+        make.chunk(b"iTXt", b"XML:com.adobe.xmp" + bytes(5) + xmp),
+    ]
+    files = [make.png(size=tiny, before=chunk) for chunk in metadata]
+    for colour, (_, depths) in make.COLOUR_TYPES.items():
+        files += [make.png(colour, depth, depth != 8, tiny) for depth in depths]
+    for mode in ("L", "RGB", "CMYK"):
+        files += [
+            make.jpeg_with(make.exif_segment(exif), mode=mode, size=tiny, optimize=True),
+            make.saved("JPEG", mode, tiny, progressive=True, xmp=xmp, restart_marker_blocks=1),
+        ]
+    yield from (b"\0" + file for file in files)
+    yield b"\1data:image/png;base64," + base64.encodebytes(files[0]).replace(b"=", b"%3D")
+
+
 def dictionary(sources: list[str]) -> str:
     """The short string constants of the code under test: its keys, names and markers."""
     words = {b"\n@@\n"}
@@ -250,6 +271,7 @@ TARGETS: dict[str, tuple[Callable[[], Seeds], list[str]]] = {
     "tokenizer": (tokenizer, ["engine/text/tokenizer/*.c"]),
     "jinja": (jinja, ["engine/text/jinja/*.c"]),
     "calls": (calls, ["engine/text/calls/*.c", "engine/text/reply.c"]),
+    "images": (images, ["coordinator/images/*.c"]),
     "requests": (
         requests,
         ["coordinator/api/*.c", "engine/text/grammar/*.c", "engine/text/encodings/*.c"],

@@ -6,7 +6,6 @@
 
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/resource.h>
 
 static bool decode(const char *path, const struct buffer *file, struct picture *picture,
                    struct error *err)
@@ -32,6 +31,21 @@ static bool save(const char *path, const struct picture *picture)
     return fclose(file) == 0 && ok;
 }
 
+/* getrusage would count the memory of the process that started this one. */
+static unsigned long long peak_bytes(void)
+{
+    char line[256];
+    unsigned long long kib = 0;
+    FILE *status = fopen("/proc/self/status", "r");
+    if (!status)
+        return 0;
+    while (!kib && fgets(line, sizeof line, status))
+        if (strncmp(line, "VmHWM:", 6) == 0)
+            kib = strtoull(line + 6, NULL, 10);
+    fclose(status);
+    return kib * KIB;
+}
+
 int main(int argc, char **argv)
 {
     bool discard = argc > 1 && strcmp(argv[1], "--discard") == 0, saved = true;
@@ -42,9 +56,8 @@ int main(int argc, char **argv)
         bool ok = file_read(argv[i], GIB, &file, &err);
         double start = clock_now_s();
         ok = ok && decode(argv[i], &file, &picture, &err);
-        struct rusage usage;
-        getrusage(RUSAGE_SELF, &usage);
-        printf("%.3f\t%ld\t", clock_now_s() - start, usage.ru_maxrss * 1024);
+        double seconds = clock_now_s() - start;
+        printf("%.3f\t%llu\t", seconds, peak_bytes());
         if (ok)
             printf("%zu x %zu\n", picture.width, picture.height);
         else
