@@ -11,6 +11,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
+#include <wordexp.h>
 
 /* Calls that cannot be made ask the user nothing, so nothing else would end a run of them. */
 #define MAX_INVALID_ROUNDS 4
@@ -28,6 +29,8 @@ struct chat {
     struct sequence *sequence;
     struct dialogue dialogue;
     size_t opening_size; /* of the messages that /clear keeps */
+    struct images images;
+    size_t n_sent_images; /* the rest go with the next message */
 };
 
 static volatile sig_atomic_t interrupted;
@@ -86,6 +89,7 @@ static bool write_answer(struct chat *chat, struct answer *answer, struct error 
     struct tokens prompt = {0};
     bool ok = dialogue_tokens(&chat->dialogue, chat->format, chat->tokenizer, &prompt,
                               &generation.reply, err) &&
+              images_place(&chat->images, chat->runner->model, &prompt, err) &&
               generate(chat->runner, chat->sequence, &prompt, &generation, answer, err);
     if ((ok && answer->n_calls == 0) || answer->text.size + answer->reasoning.size > 0)
         print_answer_text("\n", 1);
@@ -156,7 +160,8 @@ static bool answer_message(struct chat *chat, struct buffer *text, struct error 
     if (!buffer_check(text, "the message", err) || !file_decode_text(text, "the message", err))
         return false;
     size_t size_before = chat->dialogue.messages.size;
-    dialogue_add(&chat->dialogue, "user", buffer_text(text), text->size);
+    dialogue_add_user(&chat->dialogue, chat->images.count - chat->n_sent_images, buffer_text(text),
+                      text->size);
 
     /* The first Ctrl-C ends the answer or the call, and a second one the program. */
     interrupted = 0;
@@ -165,8 +170,37 @@ static bool answer_message(struct chat *chat, struct buffer *text, struct error 
               &usual);
     bool ok = take_turn(chat, err);
     sigaction(SIGINT, &usual, NULL);
-    if (!ok)
+    if (!ok) {
         buffer_truncate(&chat->dialogue.messages, size_before);
+        if (chat->images.count > chat->n_sent_images)
+            error_context(err, "the message and its images were dropped");
+        images_truncate(&chat->images, chat->n_sent_images);
+    }
+    chat->n_sent_images = chat->images.count;
+    return ok;
+}
+
+static void clear(struct chat *chat)
+{
+    buffer_truncate(&chat->dialogue.messages, chat->opening_size);
+    images_truncate(&chat->images, 0);
+    chat->n_sent_images = 0;
+}
+
+/* The name is read as a shell would, since that is how a terminal types a file dropped on it. */
+static bool add_image(struct chat *chat, const char *name, struct error *err)
+{
+    name += strspn(name, " ");
+    if (!*name)
+        return error_set(err, ERROR_INVALID, "/image needs the name of a PNG or JPEG file");
+    wordexp_t words;
+    bool expanded = !path_exists(name) && wordexp(name, &words, WRDE_NOCMD) == 0;
+    bool ok = attach_image_file(&chat->images, chat->runner->model,
+                                expanded && words.we_wordc == 1 ? words.we_wordv[0] : name, err);
+    if (expanded)
+        wordfree(&words);
+    if (ok && chat->interactive)
+        log_info("the image goes with your next message");
     return ok;
 }
 
@@ -176,6 +210,8 @@ static bool converse(struct chat *chat, struct error *err)
         setlocale(LC_CTYPE, "");
         log_info("/clear starts again and /exit leaves; Ctrl-C stops an answer; end a line with \\ "
                  "to go on in the next");
+        if (chat->runner->model->extras[EXTRA_VISION].weights)
+            log_info("/image FILE adds a PNG or JPEG to your next message");
     }
     struct buffer text = {0};
     bool ok = true;
@@ -184,7 +220,9 @@ static bool converse(struct chat *chat, struct error *err)
         if (strcmp(line, "/exit") == 0 || strcmp(line, "/quit") == 0)
             break;
         if (strcmp(line, "/clear") == 0)
-            buffer_truncate(&chat->dialogue.messages, chat->opening_size);
+            clear(chat);
+        else if (strcmp(line, "/image") == 0 || strncmp(line, "/image ", strlen("/image ")) == 0)
+            ok = add_image(chat, line + strlen("/image"), err);
         else if (text.size > strspn(line, " \t"))
             ok = answer_message(chat, &text, err);
         /* Someone at a terminal can mend the cause and ask again, with the conversation intact. */
@@ -218,8 +256,11 @@ static bool start(struct chat *chat, const char *model, struct error *err)
         chat->dialogue.tools = toolbox_tools(chat->toolbox);
     }
     chat->sequence = sequence_new(chat->runner->model, chat->runner->context, err);
-    return chat->sequence &&
-           generation_defaults_load(&chat->defaults, folder.text, chat->tokenizer, err);
+    if (!chat->sequence)
+        return false;
+    chat->images.interrupted = &interrupted;
+    chat->sequence->images = &chat->images;
+    return generation_defaults_load(&chat->defaults, folder.text, chat->tokenizer, err);
 }
 
 static bool chat_main(int argc, char **argv, struct error *err)
@@ -240,6 +281,7 @@ static bool chat_main(int argc, char **argv, struct error *err)
     buffer_free(&chat.dialogue.messages);
     generation_defaults_free(&chat.defaults);
     sequence_free(chat.sequence);
+    images_free(&chat.images);
     runner_close(chat.runner);
     chat_format_close(chat.format);
     tokenizer_close(chat.tokenizer);

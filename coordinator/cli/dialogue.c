@@ -1,5 +1,11 @@
 #include "coordinator/cli/dialogue.h"
 
+#include "coordinator/images/attach.h"
+#include "coordinator/images/decode.h"
+#include "engine/base/file.h"
+
+#include <errno.h>
+#include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -18,17 +24,35 @@ static void open_message(struct buffer *messages, const char *role, const char *
     json_append_string(messages, text, size);
 }
 
-void dialogue_add(struct dialogue *dialogue, const char *role, const char *text, size_t size)
+static void add_message(struct dialogue *dialogue, const char *role, const char *text, size_t size)
 {
     open_message(&dialogue->messages, role, text, size);
     buffer_append_text(&dialogue->messages, "}");
+}
+
+void dialogue_add_user(struct dialogue *dialogue, size_t n_images, const char *text, size_t size)
+{
+    if (n_images == 0) {
+        add_message(dialogue, "user", text, size);
+        return;
+    }
+    struct buffer *messages = &dialogue->messages;
+    buffer_printf(messages, "%s{\"role\": \"user\", \"content\": [", messages->size ? ", " : "");
+    for (size_t i = 0; i < n_images; i++)
+        buffer_printf(messages, "%s{\"type\": \"image\"}", i > 0 ? ", " : "");
+    if (size > 0) {
+        buffer_append_text(messages, ", {\"type\": \"text\", \"text\": ");
+        json_append_string(messages, text, size);
+        buffer_append_text(messages, "}");
+    }
+    buffer_append_text(messages, "]}");
 }
 
 struct dialogue dialogue_start(const struct answer_options *options)
 {
     struct dialogue dialogue = {.options = options};
     if (options->system)
-        dialogue_add(&dialogue, "system", options->system, strlen(options->system));
+        add_message(&dialogue, "system", options->system, strlen(options->system));
     return dialogue;
 }
 
@@ -95,6 +119,23 @@ bool dialogue_tokens(const struct dialogue *dialogue, const struct chat_format *
     prompt_free(&prompt);
     json_free(request);
     buffer_free(&text);
+    return ok;
+}
+
+bool attach_image_file(struct images *images, const struct model *model, const char *path,
+                       struct error *err)
+{
+    if (!images_check_model(model, err))
+        return false;
+    int fd = open(path, O_RDONLY | O_CLOEXEC);
+    if (fd < 0)
+        return error_errno(err, errno, "cannot open %s", path);
+    struct buffer bytes = {0};
+    bool ok =
+        file_read_stream(fd, path, IMAGE_MAX_FILE_BYTES, &bytes, err) &&
+        images_attach(images, model, (const uint8_t *)buffer_text(&bytes), bytes.size, path, err);
+    buffer_free(&bytes);
+    close(fd);
     return ok;
 }
 

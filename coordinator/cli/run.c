@@ -3,12 +3,14 @@
 #include "coordinator/cli/locate.h"
 #include "coordinator/cli/shared_options.h"
 #include "engine/base/log.h"
+#include "engine/formats/model_path.h"
 
 #include <inttypes.h>
 #include <string.h>
 
 struct run_options {
     const char *prompt, *prompt_file, *tokens, *logits_path;
+    struct text_list images;
     bool raw, json;
 };
 
@@ -17,6 +19,8 @@ static const struct option_spec specs[] = {
     {"prompt", 'p', OPTION_TEXT, FIELD(prompt), "TEXT", "the user's message"},
     {"prompt-file", 'f', OPTION_TEXT, FIELD(prompt_file), "FILE",
      "the same from a file; - is stdin"},
+    {"image", 0, OPTION_LIST, FIELD(images), "FILE",
+     "a PNG or JPEG to show the model; may be repeated"},
     {"raw", 0, OPTION_FLAG, FIELD(raw), .help = "continue the text, with no chat template"},
     {"tokens", 0, OPTION_TEXT, FIELD(tokens), "1,2,3", "continue these token ids"},
     {"json", 0, OPTION_FLAG, FIELD(json), .help = "print one JSON object: tokens, text, figures"},
@@ -33,6 +37,7 @@ struct run {
     struct tokenizer *tokenizer;
     struct generation_defaults defaults;
     struct tokens prompt;
+    struct images images;
     struct reply_form reply;
     struct runner *runner;
     struct sequence *sequence;
@@ -46,7 +51,7 @@ static bool encode_message(struct run *run, const struct buffer *text, struct er
     if (!format && err->kind == ERROR_NOT_FOUND)
         return error_context(err, "give --raw to run without a chat template");
     struct dialogue dialogue = dialogue_start(&run->answer_options);
-    dialogue_add(&dialogue, "user", buffer_text(text), text->size);
+    dialogue_add_user(&dialogue, run->images.count, buffer_text(text), text->size);
     bool ok = format &&
               dialogue_tokens(&dialogue, format, run->tokenizer, &run->prompt, &run->reply, err);
     buffer_free(&dialogue.messages);
@@ -70,6 +75,25 @@ static bool make_prompt(struct run *run, struct error *err)
                                                         text.size, &run->prompt, err)
                             : encode_message(run, &text, err));
     buffer_free(&text);
+    return ok;
+}
+
+/* The config is enough to fit the images, so a bad one is refused before the trunk is loaded, and
+ * the context can be sized for them. */
+static bool make_prompt_with_images(struct run *run, struct error *err)
+{
+    const struct text_list *paths = &run->options.images;
+    if (paths->count == 0)
+        return make_prompt(run, err);
+    struct source *source = model_path_open(run->folder.text, err);
+    struct model *model =
+        source ? model_open(source, &(struct model_request){.config_only = true}, err) : NULL;
+    bool ok = model != NULL;
+    for (size_t i = 0; ok && i < paths->count; i++)
+        ok = attach_image_file(&run->images, model, paths->items[i], err);
+    ok = ok && make_prompt(run, err) && images_place(&run->images, model, &run->prompt, err);
+    model_close(model);
+    source_close(source);
     return ok;
 }
 
@@ -156,6 +180,9 @@ static bool answer_prompt(struct run *run, struct error *err)
                     run->runner->context);
     log_info("%zu prompt tokens at %.1f tok/s, %zu new ones at %.1f tok/s", run->prompt.count,
              answer_prefill_rate(answer), answer->tokens.count, answer_decode_rate(answer));
+    for (size_t i = 0; i < run->prompt.count; i++)
+        if (is_image_position(run->prompt.ids[i]))
+            run->prompt.ids[i] = images_placeholder(run->runner->model);
     return !options->json || print_json(run, generation.sampling.seed, err);
 }
 
@@ -170,16 +197,19 @@ static bool start(struct run *run, const char *model, struct error *err)
         return error_set(err, ERROR_USAGE, "%s needs the chat template; use it with -p alone",
                          answer->system ? "--system" : "--reasoning-effort");
     if ((options->tokens && !parse_token_ids(options->tokens, &run->prompt, err)) ||
-        !locate_runnable_model(model, &run->folder, err) || !make_prompt(run, err))
+        !locate_runnable_model(model, &run->folder, err) || !make_prompt_with_images(run, err))
         return false;
     run->runner_options.prompt_positions = run->prompt.count;
     run->runner_options.answer_positions =
         run->answer_options.max_tokens < 0 ? SIZE_MAX : (size_t)run->answer_options.max_tokens;
     run->runner = runner_open(run->folder.text, model, &run->runner_options, err);
-    if (run->runner)
-        run->sequence = sequence_new(run->runner->model, run->runner->context, err);
-    return run->sequence &&
-           generation_defaults_load(&run->defaults, run->folder.text, run->tokenizer, err);
+    if (!run->runner || (run->images.count > 0 && !images_check_model(run->runner->model, err)))
+        return false;
+    run->sequence = sequence_new(run->runner->model, run->runner->context, err);
+    if (!run->sequence)
+        return false;
+    run->sequence->images = &run->images;
+    return generation_defaults_load(&run->defaults, run->folder.text, run->tokenizer, err);
 }
 
 static bool run_main(int argc, char **argv, struct error *err)
@@ -200,6 +230,7 @@ static bool run_main(int argc, char **argv, struct error *err)
     answer_free(&run.answer);
     sequence_free(run.sequence);
     runner_close(run.runner);
+    images_free(&run.images);
     tokens_free(&run.prompt);
     generation_defaults_free(&run.defaults);
     tokenizer_close(run.tokenizer);

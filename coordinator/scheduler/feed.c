@@ -1,9 +1,13 @@
 /* One sequence's tokens, cut into chunks for the forward path. */
 #include "coordinator/scheduler/runner.h"
+#include "engine/base/progress.h"
 #include "engine/models/images.h"
+
+#include <stdio.h>
 
 /* Half of a shorter prompt would be too little for the matrix kernels. */
 #define LEAST_SPLIT_ROWS 128
+#define PROGRESS_STEPS 1000000
 
 /* Makes the logits of the step's rows from `first` on, and returns the last row's. */
 static const float *emit_logits(struct runner *runner, struct step *step, size_t first,
@@ -51,6 +55,42 @@ size_t runner_chunk_rows(const struct runner *runner, size_t n_left)
     return split ? min_size(most, divide_up(n_left, 2)) : most;
 }
 
+static bool advance_images(struct runner *runner, struct images *images, size_t from, size_t to,
+                           struct error *err)
+{
+    return images_advance(images, runner->model, runner->compute, runner->steps[0]->precise, from,
+                          to, err);
+}
+
+/* Finishes the image that is under way, and shows how it goes. */
+static bool follow_image(struct runner *runner, struct images *images, size_t from, size_t to,
+                         struct error *err)
+{
+    struct images_progress first = images_progress(images, from, to), now = first;
+    char label[64];
+    snprintf(label, sizeof label, "looking at image %zu", first.index + 1);
+    struct progress progress;
+    progress_start(&progress, label, PROGRESS_STEPS, (uint64_t)(first.share * PROGRESS_STEPS));
+    progress.hides_sizes = true;
+    while (now.index == first.index && advance_images(runner, images, from, to, err)) {
+        now = images_progress(images, from, to);
+        double share = now.index == first.index ? now.share : 1;
+        progress_advance(&progress, (uint64_t)(share * PROGRESS_STEPS) - progress.done_bytes);
+    }
+    progress_finish(&progress);
+    return now.index != first.index;
+}
+
+/* What takes a single piece of work is over too soon to be worth a word. */
+static bool prepare_images(struct runner *runner, struct images *images, size_t from, size_t to,
+                           struct error *err)
+{
+    bool ok = advance_images(runner, images, from, to, err);
+    while (ok && !images_are_ready(images, from, to))
+        ok = follow_image(runner, images, from, to, err);
+    return ok;
+}
+
 const float *runner_feed(struct runner *runner, struct sequence *sequence, const int32_t *ids,
                          size_t count, const struct logits_sink *sink, struct error *err)
 {
@@ -68,10 +108,8 @@ const float *runner_feed(struct runner *runner, struct sequence *sequence, const
             for (size_t row = 0; row < step->n_rows; row++, at++)
                 step->rows[row] = (struct step_row){sequence, at, known->ids[at], first_wanted};
         }
-        while (!images_are_ready(sequence->images, known->count, at))
-            if (!images_advance(sequence->images, runner->model, runner->compute,
-                                runner->steps[0]->precise, known->count, at, err))
-                return NULL;
+        if (!prepare_images(runner, sequence->images, known->count, at, err))
+            return NULL;
         if (!runner_run_steps(runner, n_lanes, err)) {
             sequence_recover(sequence);
             return NULL;

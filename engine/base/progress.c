@@ -40,9 +40,12 @@ static void report(const struct progress *progress, const char *time, const char
                           ? (double)progress->done_bytes / (double)progress->total_bytes
                           : 1;
     char figures[192];
-    snprintf(figures, sizeof figures, "%d%%, %s of %s, %s/s, %s%s", (int)(fraction * 100),
-             size_text(progress->done_bytes).text, size_text(progress->total_bytes).text,
-             size_text((uint64_t)progress->bytes_per_s).text, time, time_note);
+    if (progress->hides_sizes)
+        snprintf(figures, sizeof figures, "%d%%, %s%s", (int)(fraction * 100), time, time_note);
+    else
+        snprintf(figures, sizeof figures, "%d%%, %s of %s, %s/s, %s%s", (int)(fraction * 100),
+                 size_text(progress->done_bytes).text, size_text(progress->total_bytes).text,
+                 size_text((uint64_t)progress->bytes_per_s).text, time, time_note);
     if (progress->is_terminal) {
         fputc('\r', stderr);
         draw_bar(progress->label, fraction, figures);

@@ -12,6 +12,7 @@ struct progress {
     double started_s, shown_s;
     double bytes_per_s; /* smoothed; 0 before the first report */
     bool is_terminal;
+    bool hides_sizes; /* set it after the start, for work whose units are not bytes */
 };
 
 /* Bytes that were already done count towards the total, but not towards the rate. */

@@ -12,11 +12,11 @@
 #define PIECE_S 0.25
 
 struct image {
-    const struct vision *vision;
     struct vision_grid grid;
     uint8_t *rgb; /* in the grid's box; kept, as a sequence may be rewound into the image */
     uint32_t digest[IMAGE_DIGEST_BYTES / sizeof(uint32_t)];
     size_t start, end;   /* its positions; none until it is placed */
+    size_t width;        /* of an embedding */
     float *span;         /* their embeddings, or NULL */
     struct tower *tower; /* while it fills the span */
 };
@@ -29,17 +29,15 @@ static const struct vision *vision_of(const struct model *model)
 bool images_check_model(const struct model *model, struct error *err)
 {
     const struct error *absence = &model->extras[EXTRA_VISION].absence;
-    const char *type = model->family->model_type;
     if (vision_of(model))
         return true;
     if (!model->family->bind_extra[EXTRA_VISION])
-        return error_set(
-            err, ERROR_UNSUPPORTED,
-            "this model cannot see images: %s %s%s. Leave them out, or use DeepSeek "
-            "V4.1, which sees",
-            json_get(model->config, "vision_config") ? "Shimmer does not run the vision tower of"
-                                                     : "it is a",
-            type, json_get(model->config, "vision_config") ? "" : ", run on text alone");
+        return error_set(err, ERROR_UNSUPPORTED,
+                         "this model cannot see images: %s; leave them out, or use DeepSeek V4.1, "
+                         "which sees",
+                         json_get(model->config, "vision_config")
+                             ? "it has a vision tower, but not one that Shimmer runs"
+                             : "Shimmer runs it on text alone");
     if (json_has(model->config, "gguf_architecture"))
         return error_set(err, ERROR_UNSUPPORTED,
                          "this model cannot see images: a GGUF keeps its vision tower in a "
@@ -83,7 +81,7 @@ bool images_add(struct images *images, const struct model *model, const struct p
         free(boxed.rgb);
         return false;
     }
-    items[images->count] = (struct image){vision, grid, boxed.rgb};
+    items[images->count] = (struct image){grid, boxed.rgb, .width = vision->text_hidden};
     memcpy(items[images->count++].digest, digest, IMAGE_DIGEST_BYTES);
     return true;
 }
@@ -199,13 +197,14 @@ bool images_are_ready(const struct images *images, size_t from, size_t to)
     return !first_unready(images, from, to);
 }
 
-static bool advance(struct image *image, struct compute *compute, bool precise, struct error *err)
+static bool advance(struct image *image, const struct vision *vision, struct compute *compute,
+                    bool precise, struct error *err)
 {
     if (!image->span) {
-        image->span = calloc(image->end - image->start, image->vision->text_hidden * sizeof(float));
+        image->span = calloc(image->end - image->start, image->width * sizeof(float));
         if (!image->span)
             return error_no_memory(err, "an image's embeddings");
-        image->tower = tower_new(image->vision, image->grid, image->rgb, image->span, err);
+        image->tower = tower_new(vision, image->grid, image->rgb, image->span, err);
     }
     if (!image->tower || !tower_advance(image->tower, compute, precise, err)) {
         forget_embeddings(image);
@@ -221,7 +220,6 @@ static bool advance(struct image *image, struct compute *compute, bool precise, 
 bool images_advance(struct images *images, const struct model *model, struct compute *compute,
                     bool precise, size_t from, size_t to, struct error *err)
 {
-    (void)model;
     struct image *image = first_unready(images, from, to);
     /* A tower that a rewind has left behind goes too, so that there is only ever one. */
     for (size_t i = 0; images && i < images->count; i++) {
@@ -230,7 +228,9 @@ bool images_advance(struct images *images, const struct model *model, struct com
             forget_embeddings(other);
     }
     for (double end_s = clock_now_s() + PIECE_S; image; image = first_unready(images, from, to)) {
-        if (!advance(image, compute, precise, err))
+        if (images->interrupted && *images->interrupted)
+            return error_set(err, ERROR_IO, "interrupted while looking at an image");
+        if (!advance(image, vision_of(model), compute, precise, err))
             return false;
         if (clock_now_s() >= end_s)
             break;
@@ -242,17 +242,16 @@ struct images_progress images_progress(const struct images *images, size_t from,
 {
     const struct image *image = first_unready(images, from, to);
     if (!image)
-        return (struct images_progress){0};
-    double done = image->tower ? tower_flops_done(image->tower) : 0;
+        return (struct images_progress){SIZE_MAX};
     return (struct images_progress){(size_t)(image - images->items),
-                                    done / tower_flops(image->vision, image->grid)};
+                                    image->tower ? tower_share_done(image->tower) : 0};
 }
 
 const float *images_row(const struct images *images, size_t position)
 {
     const struct image *image = image_at(images, position);
     assert(image && image->span && !image->tower);
-    return image->span + (position - image->start) * image->vision->text_hidden;
+    return image->span + (position - image->start) * image->width;
 }
 
 uint64_t images_scratch_bytes(const struct model *model)

@@ -13,12 +13,15 @@
 #include "engine/models/model.h"
 #include "engine/text/tokens.h"
 
+#include <signal.h>
+
 #define MAX_IMAGES 256
 #define IMAGE_DIGEST_BYTES 32
 
 struct images {
     size_t count;
     struct image *items;
+    const volatile sig_atomic_t *interrupted; /* once it is set, images_advance fails; or NULL */
 };
 
 static inline bool is_image_position(int32_t id)
@@ -32,7 +35,7 @@ bool images_check_model(const struct model *model, struct error *err);
 int32_t images_placeholder(const struct model *model);
 
 /* Keeps a copy of the picture as the model is to see it. `digest` is a cryptographic hash of the
- * picture's size and pixels. */
+ * picture's size and pixels. Only the model's config matters until images_advance. */
 bool images_add(struct images *images, const struct model *model, const struct picture *picture,
                 const uint8_t digest[IMAGE_DIGEST_BYTES], struct error *err);
 /* The positions that the images take in all. */
@@ -54,7 +57,7 @@ bool images_are_ready(const struct images *images, size_t from, size_t to);
 bool images_advance(struct images *images, const struct model *model, struct compute *compute,
                     bool precise, size_t from, size_t to, struct error *err);
 struct images_progress {
-    size_t index; /* of the image that images_advance would work on */
+    size_t index; /* of the image that images_advance would work on; SIZE_MAX if none */
     double share; /* of its arithmetic that is done */
 };
 

@@ -202,6 +202,7 @@ static void test_exact_functions_match_the_c_library(void **state)
         assert_near(exact_exp(x), exp(x), 2 * DBL_EPSILON * exp(x));
         assert_near(exact_log(y), log(y), 2 * DBL_EPSILON * fabs(log(y)));
         assert_near(exact_pow(5e6, power), pow(5e6, power), 32 * DBL_EPSILON * pow(5e6, power));
+        assert_near(exact_erf(x / 100), erf(x / 100), 32 * DBL_EPSILON * fabs(erf(x / 100)));
         double angle = ldexp(power, i % 32), sine, cosine;
         exact_sincos(angle, &sine, &cosine);
         assert_near(sine, sin(angle), 2 * DBL_EPSILON);
@@ -210,6 +211,7 @@ static void test_exact_functions_match_the_c_library(void **state)
     assert_true(exact_exp(0) == 1 && exact_exp(-INFINITY) == 0 && isinf(exact_exp(710)));
     assert_true(exact_log(1) == 0 && exact_log(0) == -INFINITY && isnan(exact_log(-1)));
     assert_true(exact_pow(10000, 0) == 1 && isnan(exact_exp(NAN)));
+    assert_true(exact_erf(0) == 0 && exact_erf(-INFINITY) == -1 && isnan(exact_erf(NAN)));
 }
 
 int main(void)

@@ -291,9 +291,9 @@ bool tower_is_done(const struct tower *tower)
     return tower->pass == count_passes(tower->vision);
 }
 
-double tower_flops_done(const struct tower *tower)
+double tower_share_done(const struct tower *tower)
 {
-    return tower->flops_done;
+    return tower->flops_done / tower_flops(tower->vision, tower->grid);
 }
 
 double tower_flops(const struct vision *vision, struct vision_grid grid)

@@ -17,8 +17,9 @@ void tower_free(struct tower *tower);
 bool tower_advance(struct tower *tower, struct compute *compute, bool precise, struct error *err);
 /* Whether the span is filled. */
 bool tower_is_done(const struct tower *tower);
-/* The arithmetic so far, in floating-point operations, and all that a grid takes. */
-double tower_flops_done(const struct tower *tower);
+/* Of its arithmetic, from 0 to 1. */
+double tower_share_done(const struct tower *tower);
+/* The floating-point operations that a grid takes. */
 double tower_flops(const struct vision *vision, struct vision_grid grid);
 
 /* The memory of a tower, for the largest picture. */
