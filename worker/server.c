@@ -154,11 +154,13 @@ static bool on_ping(struct server *server, struct message **message, struct erro
 
 static bool on_open(struct server *server, struct message **message, struct error *err)
 {
-    const struct shelf *shelf = catalog_open(server->catalog, request_of(*message)->open, err);
+    const Wire__Open *open = request_of(*message)->open;
+    const struct shelf *shelf = catalog_open(server->catalog, open, err);
     if (!shelf)
         return false;
     struct buffer held = {0};
-    for (size_t bank = 0; bank < shelf->n_banks; bank++)
+    size_t n_banks = shelf->n_banks - (open->draft_banks ? 0 : shelf->n_unasked_banks);
+    for (size_t bank = 0; bank < n_banks; bank++)
         for (size_t expert = 0; expert < shelf->banks[bank].n_experts; expert++)
             buffer_append(&held, &(uint64_t){shelf_slices(shelf, bank, expert)}, sizeof(uint64_t));
     Wire__Opened opened = WIRE__OPENED__INIT;

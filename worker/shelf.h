@@ -55,6 +55,7 @@ struct shelf {
     uint64_t handle, fingerprint;
 
     size_t n_banks, n_drives, n_pieces;
+    size_t n_unasked_banks; /* the last ones, which are listed only on request */
     struct bank *banks;
     size_t *first_piece;  /* of each bank */
     struct piece *pieces; /* by bank, then expert, then drive */

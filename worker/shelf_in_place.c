@@ -146,6 +146,7 @@ static bool stock(struct shelf *shelf, const struct model *model, struct error *
         return error_no_memory(err, "the list of experts");
     shelf->kind = &in_place;
     shelf->layout = places;
+    shelf->n_unasked_banks = model->n_draft_banks;
     for (size_t i = 0; i < shelf->n_pieces; i++) {
         struct piece *piece = &shelf->pieces[i];
         places[i] = model->places[piece->bank][piece->expert];

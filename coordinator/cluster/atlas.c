@@ -62,7 +62,7 @@ static uint64_t assign_expert(struct atlas *atlas, size_t bank, size_t expert)
 
 void atlas_assign(struct atlas *atlas)
 {
-    atlas->is_whole = true;
+    atlas->is_whole = atlas->has_draft_banks = true;
     atlas->is_degraded = false;
     atlas->n_changes++;
     for (size_t worker = 0; worker < atlas->n_workers; worker++) {
@@ -72,7 +72,10 @@ void atlas_assign(struct atlas *atlas)
     }
     for (size_t bank = 0; bank < atlas->n_banks; bank++) {
         for (size_t expert = 0; expert < atlas->banks[bank].n_experts; expert++) {
-            if (assign_expert(atlas, bank, expert) && atlas->is_whole) {
+            if (!assign_expert(atlas, bank, expert))
+                continue;
+            atlas->has_draft_banks = false;
+            if (atlas->is_whole && bank + atlas->n_draft_banks < atlas->n_banks) {
                 atlas->is_whole = false;
                 atlas->gap_bank = bank;
                 atlas->gap_expert = expert;

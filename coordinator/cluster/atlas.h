@@ -23,12 +23,14 @@ struct atlas {
     size_t first_expert[MODEL_MAX_BANKS + 1];
     struct atlas_source sources[MAX_SOURCES];
     bool up[MAX_WORKERS];
+    size_t n_draft_banks; /* the last ones, without which the model still runs */
 
     /* Set by atlas_assign. */
     bool expendable[MAX_WORKERS]; /* others have all that it serves */
     double weights[MAX_WORKERS];  /* its slices of the first copy, which follow its speed */
     bool is_whole, is_degraded;   /* every slice is served; some worker is down */
     size_t gap_bank, gap_expert;  /* the first that is not */
+    bool has_draft_banks;         /* their slices are served too */
     size_t n_changes;
     struct arena arena;
 };

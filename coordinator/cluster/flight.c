@@ -5,8 +5,9 @@
 size_t flight_max_experts(const struct model *model)
 {
     size_t n_experts = 0;
-    for (size_t bank = 0; bank < model->n_banks; bank++)
-        n_experts = max_size(n_experts, model->banks[bank].n_experts);
+    for (size_t bank = 0; bank < model_bank_count(model); bank++)
+        if (!model->banks[bank].table_rows)
+            n_experts = max_size(n_experts, model->banks[bank].n_experts);
     return n_experts;
 }
 

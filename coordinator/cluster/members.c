@@ -85,7 +85,10 @@ void members_avoid(struct members *members, size_t source, size_t bank, size_t e
     reassign(members);
     bool is_news = now_s >= members->items[worker].warn_s;
     if (atlas->is_whole)
-        log_line(is_news ? LOG_WARNING : LOG_DEBUG, "%s. Using another copy of that", why->message);
+        log_line(is_news ? LOG_WARNING : LOG_DEBUG, "%s. %s", why->message,
+                 atlas->has_draft_banks || bank + atlas->n_draft_banks < atlas->n_banks
+                     ? "Using another copy of that"
+                     : "Going on without the model's own drafter");
     if (is_news)
         members->items[worker].warn_s = now_s + WARN_S;
 }
@@ -112,6 +115,7 @@ static bool ask_to_join(struct members *members, size_t worker)
         open.name = (char *)identity->name;
         open.seat = (uint32_t)worker;
         open.seat_count = (uint32_t)members->links->count;
+        open.has_draft_banks = open.draft_banks = members->atlas.n_draft_banks > 0;
         Wire__Request request = REQUEST_WITH(OPEN, open, &open);
         if (!links_tell(members->links, worker, &request))
             return false;
@@ -141,6 +145,13 @@ static void admit(struct members *members, size_t worker)
         log_info("worker %s is back", address_of(members, worker));
 }
 
+/* A worker of a release without drafters lists no draft banks in place. */
+static bool is_list_of_slices(const struct atlas *atlas, size_t size)
+{
+    return size == atlas_bytes(atlas) ||
+           size == atlas->first_expert[atlas->n_banks - atlas->n_draft_banks] * sizeof(uint64_t);
+}
+
 static void hear_applicant(struct members *members, size_t worker, const struct message *message)
 {
     struct member *member = &members->items[worker];
@@ -158,11 +169,12 @@ static void hear_applicant(struct members *members, size_t worker, const struct 
         return; /* a late reply */
     } else if (!links_check_reply(members->links, worker, message, WIRE__REPLY__BODY_OPENED,
                                   &member->fault) ||
-               ((copy == n_copies || message->payload_size != atlas_bytes(&members->atlas)) &&
+               ((copy == n_copies || !is_list_of_slices(&members->atlas, message->payload_size)) &&
                 !links_refuse_reply(members->links, worker, &member->fault))) {
         turn_away(member);
     } else {
         size_t source = copy * members->links->count + worker;
+        memset(members->atlas.sources[source].held, 0, atlas_bytes(&members->atlas));
         memcpy(members->atlas.sources[source].held, message->payload, message->payload_size);
         members->handles[source] = reply_of(message)->opened->handle;
     }
@@ -279,6 +291,7 @@ struct members *members_open(struct crew *crew, const struct model_identity *ide
     bool ok = atlas_init(atlas, model->banks, model_bank_count(model), links->count,
                          identity->n_copies, err);
     if (ok) {
+        atlas->n_draft_banks = model->n_draft_banks;
         atlas_assign(atlas);
         gather(members, identity->n_copies > 1 ? STRAGGLER_WAITS : SIZE_MAX);
         ok = (atlas->is_whole && (identity->n_copies > 1 || !atlas->is_degraded)) ||

@@ -1,5 +1,7 @@
 #include "coordinator/scheduler/batch.h"
 
+#include "coordinator/scheduler/batch_drafts.h"
+
 /* A shared stretch that is worth waiting for, or worth a step and a state of its own. */
 #define LEAST_SHARED 32
 /* A prompt's rows in a step that others wait for, when it costs no extra reads to keep them few. */
@@ -9,19 +11,9 @@
 /* Steps that shorter prompts may fill while a longer one waits. */
 #define MOST_PASSED_OVER 4
 
-#define EACH_RUNNING(slot, batch)                                                                  \
-    for (__typeof__ (&(batch)->slots[0])(slot) = (batch)->slots;                                   \
-         (slot) < (batch)->slots + SCHEDULER_MAX_SLOTS; (slot)++)                                  \
-        if ((slot)->request)
-
 static size_t count_computed(const struct slot *slot)
 {
     return slot->sequence->tokens.count;
-}
-
-static bool is_prefilling(const struct slot *slot)
-{
-    return count_computed(slot) < slot->request->prompt->count;
 }
 
 static bool takes_snapshots(const struct batch *batch, const struct slot *slot)
@@ -43,7 +35,7 @@ bool batch_is_computing(const struct batch *batch, const struct tokens *prompt)
     size_t n_coming = 0, n_shared;
     EACH_RUNNING (slot, batch) {
         const struct tokens *other = slot->request->prompt;
-        if (!is_prefilling(slot))
+        if (!slot_is_prefilling(slot))
             continue;
         n_shared = shared_positions(other->ids, other->count, prompt->ids, prompt->count - 1);
         if (takes_snapshots(batch, slot))
@@ -143,53 +135,6 @@ static struct slot *shortest_prompt(struct batch *batch)
     return best;
 }
 
-static void propose(const struct runner *runner, struct slot *slot)
-{
-    const struct request *request = slot->request;
-    struct tokens known = slot->sequence->tokens;
-    known.count = slot->n_ids;
-    /* The last token of an answer, or of the context, is drawn but never computed. */
-    size_t end = known.capacity;
-    if (request->max_tokens > 0 && request->max_tokens < end - request->prompt->count)
-        end = request->prompt->count + request->max_tokens;
-    size_t most = min_size(runner->max_drafts, end - min_size(end, known.count + 1));
-    slot->draft.count = 0;
-    if (most > 0)
-        runner->drafter->propose(runner->drafter, &known, most, &slot->draft);
-}
-
-/* Gives the answers as many drafted rows as pay, and as leave `n_spared` of a step's rows. */
-static void plan_drafts(struct batch *batch, size_t n_spared)
-{
-    struct runner *runner = batch->runner;
-    struct slot *slots[SCHEDULER_MAX_SLOTS];
-    const struct draft *drafts[SCHEDULER_MAX_SLOTS];
-    size_t lengths[SCHEDULER_MAX_SLOTS], count = 0;
-    EACH_RUNNING (slot, batch) {
-        slot->n_rows = slot->n_drafted = 0;
-        if (is_prefilling(slot))
-            continue;
-        propose(runner, slot);
-        lengths[count] = slot->draft.count;
-        drafts[count] = &slot->draft;
-        slots[count++] = slot;
-    }
-    size_t max_rows = runner->steps[0]->max_rows,
-           room = max_rows - min_size(max_rows, count + n_spared);
-    if (runner->draft_mode == DRAFT_AUTO && count > 0)
-        draft_gauge_choose(&runner->gauge, runner->drives_idle, drafts, count, room, lengths);
-    for (size_t i = 0; i < count; i++) {
-        struct slot *slot = slots[i];
-        size_t length = min_size(lengths[i], room);
-        struct error ignored; /* Without memory for them, an answer goes on without drafts. */
-        if (!sequence_begin_drafts(slot->sequence, slot->n_ids, length, &ignored))
-            continue;
-        memcpy(slot->sequence->tokens.ids + slot->n_ids, slot->draft.ids, length * sizeof(int32_t));
-        slot->n_drafted = length;
-        room -= length;
-    }
-}
-
 /* Returns the lanes that have rows. */
 static size_t plan_steps(struct batch *batch, size_t *n_answering)
 {
@@ -197,12 +142,8 @@ static size_t plan_steps(struct batch *batch, size_t *n_answering)
     size_t max_rows = runner->steps[0]->max_rows, n_left = 0;
     for (size_t lane = 0; lane < runner->n_lanes; lane++)
         runner->steps[lane]->n_rows = 0;
-    bool has_prompts = false;
-    EACH_RUNNING (slot, batch)
-        has_prompts |= is_prefilling(slot);
-    plan_drafts(batch, has_prompts ? max_rows / 2 : 0);
     EACH_RUNNING (slot, batch) {
-        if (!is_prefilling(slot))
+        if (!slot_is_prefilling(slot))
             add_rows(batch, slot, 0, max_rows);
         n_left += count_unplanned(batch, slot);
     }
@@ -255,11 +196,8 @@ struct slot *batch_adopt(struct batch *batch, struct request *request, struct se
 static void take_logits(struct batch *batch, struct slot *slot, size_t index, const float *logits)
 {
     choose_next(slot, logits);
-    if (slot->is_over || index >= slot->draft.count)
-        return;
-    bool right = slot->sequence->tokens.ids[slot->n_ids - 1] == slot->draft.ids[index];
-    draft_gauge_judge(&batch->runner->gauge, slot->draft.grades[index], right);
-    if (right && index < slot->n_drafted) {
+    if (!slot->is_over &&
+        batch_judge_draft(batch, slot, index, slot->sequence->tokens.ids[slot->n_ids - 1])) {
         slot->sequence->tokens.count++;
         batch->n_decoded++;
         batch->n_accepted++;
@@ -304,7 +242,7 @@ static void hand_out_logits(struct batch *batch, size_t lane)
 
 static void advance(struct batch *batch, struct slot *slot)
 {
-    bool was_prefilling = is_prefilling(slot);
+    bool was_prefilling = slot_is_prefilling(slot);
     size_t count = slot->sequence->tokens.count += slot->n_rows - slot->n_drafted;
     *(was_prefilling ? &batch->n_prefilled : &batch->n_decoded) += slot->n_rows - slot->n_drafted;
     batch->n_drafted += slot->n_drafted;
@@ -320,6 +258,8 @@ static void advance(struct batch *batch, struct slot *slot)
 void batch_step(struct batch *batch)
 {
     double started = clock_now_s();
+    batch_plan_drafts(batch);
+    double drafted = clock_now_s();
     size_t n_answering, n_lanes = plan_steps(batch, &n_answering);
     bool has_prompts = batch->runner->steps[0]->n_rows > n_answering;
     bool prompts_remain = shortest_prompt(batch) != NULL;
@@ -343,7 +283,7 @@ void batch_step(struct batch *batch)
     double elapsed_s = clock_now_s() - started;
     if (ok && !has_prompts)
         draft_gauge_time(&batch->runner->gauge, from_ram, n_answering, batch->n_drafted > n_drafted,
-                         elapsed_s);
+                         elapsed_s - (drafted - started));
     if (!has_prompts)
         batch->owed_s -= elapsed_s;
     else

@@ -14,8 +14,8 @@ struct slot {
     size_t n_passed_over; /* steps in a row that went to other prompts */
     /* Its part of the step under way. */
     size_t n_rows, lane, last_row;
-    struct draft draft;
-    size_t n_drafted; /* of the draft's tokens, which are the last of those rows */
+    struct draft draft, displaced; /* the latter by the head's, and judged all the same */
+    size_t n_drafted;              /* of the draft's tokens, which are the last of those rows */
     /* Set when it has to end. */
     bool is_over;
     enum request_end how;
@@ -31,6 +31,16 @@ struct batch {
     double busy_s;
     struct error failure; /* of the latest step, or ERROR_NONE */
 };
+
+#define EACH_RUNNING(slot, batch)                                                                  \
+    for (__typeof__ (&(batch)->slots[0])(slot) = (batch)->slots;                                   \
+         (slot) < (batch)->slots + SCHEDULER_MAX_SLOTS; (slot)++)                                  \
+        if ((slot)->request)
+
+static inline bool slot_is_prefilling(const struct slot *slot)
+{
+    return slot->sequence->tokens.count < slot->request->prompt->count;
+}
 
 /* Whether a running request is about to compute a long stretch of this prompt. */
 bool batch_is_computing(const struct batch *batch, const struct tokens *prompt);

@@ -43,7 +43,8 @@ bool budget_settle(const struct model *model, const struct budget_request *reque
                    struct budget *budget, struct error *err)
 {
     uint64_t room = memory_usable(request->available_bytes);
-    take(&room, request->scratch_bytes + model_trunk_bytes(model, TRUNK_VECTOR));
+    take(&room, request->scratch_bytes + model_trunk_bytes(model, TRUNK_VECTOR) +
+                    model_extra_bytes(model, EXTRA_DRAFTER));
     take(&room,
          request->n_local_workers * min_size(WORKER_BYTES, 8 * MIB + model_expert_bytes(model)));
     uint64_t least_trunk = take(&room, trunk_least_bytes(model, request->precision));

@@ -1,7 +1,5 @@
 #include "coordinator/scheduler/draft_gauge.h"
 
-#include "coordinator/scheduler/scheduler.h"
-
 #include <math.h>
 
 #define FADE 0.97
@@ -13,18 +11,31 @@
 #define LEARNING_RATE 0.25
 /* A guess's chance is divided by this, since it and the cost are estimates. */
 #define MARGIN 1.1
+#define HEAD_PRIOR 0.75
+/* A head that does not pay is tried again, for this part of the time. */
+#define TRIAL_SHARE 0.005
 
-static double chance_of(const struct draft_gauge *gauge, uint8_t grade)
+static double chance_of(const struct draft_gauge *gauge, size_t grade)
 {
-    static const double priors[DRAFT_GRADES] = {0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.88, 0.95};
-    return (gauge->n_right[grade] + PRIOR_WEIGHT * priors[grade]) /
-           (gauge->n_judged[grade] + PRIOR_WEIGHT);
+    static const double priors[FORECAST_GRADES] = {
+        [LOOKUP_GRADES] = 0.3, 0.4, 0.5,  0.6,  0.7, 0.8, 0.88, 0.95,
+        [HEAD_GRADES] = 0.15,  0.3, 0.45, 0.55, 0.7, 0.8, 0.88, 0.95};
+    double prior = grade < FORECAST_GRADES ? priors[grade] : HEAD_PRIOR;
+    return (gauge->n_right[grade] + PRIOR_WEIGHT * prior) / (gauge->n_judged[grade] + PRIOR_WEIGHT);
 }
 
-void draft_gauge_judge(struct draft_gauge *gauge, uint8_t grade, bool right)
+static void count_guess(struct draft_gauge *gauge, size_t grade, bool right)
 {
     gauge->n_right[grade] = gauge->n_right[grade] * FADE + right;
     gauge->n_judged[grade] = gauge->n_judged[grade] * FADE + 1;
+}
+
+void draft_gauge_judge(struct draft_gauge *gauge, const struct draft *draft, size_t index,
+                       bool right)
+{
+    count_guess(gauge, draft->grades[index], right);
+    if (draft->grades[index] >= HEAD_GRADES)
+        count_guess(gauge, FORECAST_GRADES + index, right);
 }
 
 static double slope_of(const struct draft_gauge *gauge, bool from_ram)
@@ -46,6 +57,7 @@ void draft_gauge_time(struct draft_gauge *gauge, bool from_ram, size_t n_rows, b
 {
     struct step_cost *cost = &gauge->costs[from_ram];
     double slope = slope_of(gauge, from_ram), shape = shape_of(gauge, from_ram, n_rows);
+    gauge->headless_s += seconds;
     if (cost->scale_s == 0) {
         cost->scale_s = has_drafts ? 0 : seconds / shape;
         return;
@@ -63,21 +75,31 @@ void draft_gauge_time(struct draft_gauge *gauge, bool from_ram, size_t n_rows, b
     cost->slope = fmin(fmax(slope * pow(surprise, rate * shape / (shape - 1) / 2), 0.02), 1.2);
 }
 
-void draft_gauge_choose(const struct draft_gauge *gauge, bool from_ram,
-                        const struct draft *const *drafts, size_t count, size_t most_rows,
-                        size_t *lengths)
+void draft_gauge_time_pass(struct draft_gauge *gauge, bool from_ram, double seconds)
 {
-    double reached[SCHEDULER_MAX_SLOTS], tokens = (double)count;
-    double best_rate = tokens / shape_of(gauge, from_ram, count);
-    size_t tried[SCHEDULER_MAX_SLOTS];
+    double *pass_s = &gauge->costs[from_ram].pass_s;
+    *pass_s = *pass_s > 0 ? *pass_s * sqrt(fmin(seconds / *pass_s, 1.5)) : seconds;
+    gauge->headless_s = 0;
+}
+
+/* Only a step without drafts tells what they are to be measured against. */
+static bool needs_plain_step(const struct step_cost *cost)
+{
+    return cost->scale_s == 0 || cost->n_unchecked == MOST_UNCHECKED;
+}
+
+/* Returns the tokens for each plain token's time, of which `extra` go before the step. */
+static double choose(const struct draft_gauge *gauge, bool from_ram,
+                     const struct draft *const *drafts, size_t count, size_t most_rows,
+                     double extra, size_t *lengths)
+{
+    double reached[MAX_ANSWERS], tokens = (double)count;
+    double best_rate = tokens / (extra + shape_of(gauge, from_ram, count));
+    size_t tried[MAX_ANSWERS];
     for (size_t i = 0; i < count; i++) {
         lengths[i] = tried[i] = 0;
         reached[i] = 1;
     }
-    /* Only a step without drafts tells what they are to be measured against. */
-    const struct step_cost *cost = &gauge->costs[from_ram];
-    if (cost->scale_s == 0 || cost->n_unchecked == MOST_UNCHECKED)
-        return;
     /* Later rows cost less than earlier ones, so a long draft can pay where a short one does not.
      */
     for (size_t n_rows = 1; n_rows <= most_rows; n_rows++) {
@@ -91,14 +113,68 @@ void draft_gauge_choose(const struct draft_gauge *gauge, bool from_ram,
             gain = fmax(gain, chance);
         }
         if (likeliest == count)
-            return;
+            break;
         tried[likeliest]++;
         reached[likeliest] = gain;
         tokens += gain / MARGIN;
-        double rate = tokens / shape_of(gauge, from_ram, count + n_rows);
+        double rate = tokens / (extra + shape_of(gauge, from_ram, count + n_rows));
         if (rate > best_rate) {
             best_rate = rate;
             memcpy(lengths, tried, count * sizeof *lengths);
         }
     }
+    return best_rate;
+}
+
+void draft_gauge_choose(const struct draft_gauge *gauge, bool from_ram,
+                        const struct draft *const *drafts, size_t count, size_t most_rows,
+                        size_t *lengths)
+{
+    choose(gauge, from_ram, drafts, count,
+           needs_plain_step(&gauge->costs[from_ram]) ? 0 : most_rows, 0, lengths);
+}
+
+static struct draft forecast(size_t length)
+{
+    struct draft draft = {length};
+    for (size_t i = 0; i < length; i++)
+        draft.grades[i] = (uint8_t)(FORECAST_GRADES + i);
+    return draft;
+}
+
+static double expect_accepted(const struct draft_gauge *gauge, struct draft draft)
+{
+    double accepted = 0, reached = 1;
+    for (size_t i = 0; i < draft.count; i++)
+        accepted += reached *= chance_of(gauge, draft.grades[i]);
+    return accepted;
+}
+
+bool draft_gauge_prefers_head(const struct draft_gauge *gauge, const struct draft *draft,
+                              size_t length)
+{
+    return expect_accepted(gauge, forecast(length)) > expect_accepted(gauge, *draft);
+}
+
+size_t draft_gauge_passes(const struct draft_gauge *gauge, bool from_ram,
+                          const struct draft *const *drafts, size_t count, size_t most_rows,
+                          const struct head_offer *offer)
+{
+    const struct step_cost *cost = &gauge->costs[from_ram];
+    if (needs_plain_step(cost))
+        return 0;
+    if (cost->pass_s == 0)
+        return 1;
+    size_t lengths[MAX_ANSWERS], best = 0;
+    double best_rate = choose(gauge, from_ram, drafts, count, most_rows, 0, lengths);
+    for (size_t n_passes = 1; n_passes <= offer->max_passes; n_passes++) {
+        const struct draft offered = forecast(n_passes * offer->block), *mixed[MAX_ANSWERS];
+        for (size_t i = 0; i < count; i++)
+            mixed[i] = offer->is_for[i] ? &offered : drafts[i];
+        double extra = (double)n_passes * cost->pass_s / cost->scale_s;
+        double rate = choose(gauge, from_ram, mixed, count, most_rows, extra, lengths);
+        best = rate > best_rate ? n_passes : best;
+        best_rate = fmax(best_rate, rate);
+    }
+    return best == 0 && gauge->headless_s * TRIAL_SHARE >= cost->pass_s ? 1 : best;
 }

@@ -1,9 +1,11 @@
 /* How many drafted tokens are worth checking. It measures how often each grade of guess is right,
- * and what a further row adds to a step's time, which from a cold drive is nearly a whole token's.
- * Pure arithmetic. Start from {0}. */
+ * what a further row adds to a step's time, which from a cold drive is nearly a whole token's, and
+ * what a pass of the model's own head takes. Pure arithmetic. Start from {0}. */
 #pragma once
 
 #include "coordinator/scheduler/drafter.h"
+
+#define MAX_ANSWERS 64 /* in one step */
 
 enum draft_mode {
     DRAFT_AUTO,
@@ -20,14 +22,32 @@ struct draft_gauge {
     struct step_cost {
         double scale_s, slope;
         size_t n_timed, n_unchecked; /* steps with drafts: in all, and since one without */
+        double pass_s;               /* of the head */
     } costs[2];
+    double headless_s; /* in steps, since the head last drafted */
+};
+
+/* What the head could draft, in place of some of the answers' drafts. */
+struct head_offer {
+    size_t block, max_passes;
+    bool is_for[MAX_ANSWERS];
 };
 
 /* A guess whose forerunners were right has met the token that was drawn, checked or not. */
-void draft_gauge_judge(struct draft_gauge *gauge, uint8_t grade, bool right);
+void draft_gauge_judge(struct draft_gauge *gauge, const struct draft *draft, size_t index,
+                       bool right);
 /* A step of answers alone has ended. */
 void draft_gauge_time(struct draft_gauge *gauge, bool from_ram, size_t n_rows, bool has_drafts,
                       double seconds);
+void draft_gauge_time_pass(struct draft_gauge *gauge, bool from_ram, double seconds);
+
+/* Whether more would be accepted of `length` guesses by the head than of this draft. */
+bool draft_gauge_prefers_head(const struct draft_gauge *gauge, const struct draft *draft,
+                              size_t length);
+/* The passes to ask of the head, before draft_gauge_choose is given the result. */
+size_t draft_gauge_passes(const struct draft_gauge *gauge, bool from_ram,
+                          const struct draft *const *drafts, size_t count, size_t most_rows,
+                          const struct head_offer *offer);
 /* Sets lengths[count], for the most tokens a second, with at most `most_rows` drafted rows in all.
  */
 void draft_gauge_choose(const struct draft_gauge *gauge, bool from_ram,

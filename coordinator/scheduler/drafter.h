@@ -2,16 +2,23 @@
  * so a drafter can change the speed and nothing else. */
 #pragma once
 
-#include "engine/text/tokens.h"
+#include "engine/models/draft_head.h"
 
-#define MAX_DRAFTS 15
-/* Guesses of one grade are right about equally often, and how often is measured. */
-#define DRAFT_GRADES 8
+/* Guesses of one grade are right about equally often, and how often is measured. Each kind of
+ * drafter has its own levels, the surest last. */
+#define DRAFT_LEVELS 8
+enum {
+    LOOKUP_GRADES = 0,
+    HEAD_GRADES = LOOKUP_GRADES + DRAFT_LEVELS,
+    /* For the guesses that the head has yet to make: one for each place in a draft. */
+    FORECAST_GRADES = HEAD_GRADES + DRAFT_LEVELS,
+    DRAFT_GRADES = FORECAST_GRADES + MAX_DRAFTS,
+};
 
 struct draft {
     size_t count;
     int32_t ids[MAX_DRAFTS];
-    uint8_t grades[MAX_DRAFTS]; /* higher is surer, given that those before are right */
+    uint8_t grades[MAX_DRAFTS]; /* given that those before are right */
 };
 
 struct drafter {

@@ -7,7 +7,7 @@ static void hint_next_layer(struct runner *runner, size_t layer)
 {
     struct step *step = runner->steps[0];
     const struct family *family = runner->model->family;
-    if (!family->guess_routes || layer + 1 == runner->model->n_layers ||
+    if (!family->guess_routes || layer + 1 >= runner->model->n_layers ||
         !hints_choose(&runner->hints, step->n_rows, clock_now_s()))
         return;
     step->guessed.bank = NO_BANK;
@@ -50,7 +50,8 @@ static bool begin_layer(struct runner *runner, size_t lane, size_t layer, bool a
         return false;
     if (step->routed.bank == NO_BANK)
         return true;
-    if (layer + 1 == runner->model->n_layers)
+    const struct draft_head *head = draft_head_of(runner->model);
+    if (layer + 1 == runner->model->n_layers && !(head && head->needs_all_outputs))
         drop_unwanted_routes(step);
     double started = clock_now_s();
     if (!dispatch_submit(runner->dispatch, lane, &step->routed, err))
@@ -70,7 +71,8 @@ static bool end_layer(struct runner *runner, size_t lane, size_t layer, struct e
         if (!dispatch_collect(runner->dispatch, lane, &step->routed, err))
             return false;
         double ended = clock_now_s();
-        hints_layer_done(&runner->hints, count_cache(runner).misses > n_misses, ended);
+        if (layer < runner->model->n_layers)
+            hints_layer_done(&runner->hints, count_cache(runner).misses > n_misses, ended);
         runner->experts_s += ended - started;
     }
     return runner->model->family->after_experts(step, layer, err);
@@ -92,9 +94,22 @@ bool runner_run_steps(struct runner *runner, size_t n_lanes, struct error *err)
             if ((layer > 0 && !end_layer(runner, lane, layer - 1, err)) ||
                 (layer < n_layers && !begin_layer(runner, lane, layer, n_lanes == 1, err)))
                 return false;
+    const struct draft_head *head = draft_head_of(runner->model);
+    for (size_t lane = 0; head && lane < n_lanes; lane++)
+        if (!head->observe(runner->steps[lane], err))
+            return false;
     struct cache_counts after = count_cache(runner);
     runner->drives_idle = 16 * (after.misses - before.misses) < after.hits - before.hits;
     return trunk_check(runner->trunk, err);
+}
+
+bool runner_run_head(struct runner *runner, struct error *err)
+{
+    size_t first = runner->model->n_layers;
+    bool ok = dispatch_prepare(runner->dispatch, err);
+    for (size_t layer = first; ok && layer < first + runner->head->n_layers; layer++)
+        ok = begin_layer(runner, 0, layer, true, err) && end_layer(runner, 0, layer, err);
+    return ok;
 }
 
 static bool all_finite(const float *values, size_t count)

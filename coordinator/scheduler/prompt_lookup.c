@@ -1,16 +1,16 @@
 #include "coordinator/scheduler/drafter.h"
-#include "engine/base/common.h"
+#include "engine/models/images.h"
 
 #define LEAST_MATCH 2
 #define LONGEST_MATCH 24
 
 static uint8_t grade_of(size_t match)
 {
-    static const size_t bounds[DRAFT_GRADES - 1] = {3, 4, 5, 7, 10, 15, LONGEST_MATCH};
+    static const size_t bounds[DRAFT_LEVELS - 1] = {3, 4, 5, 7, 10, 15, LONGEST_MATCH};
     uint8_t grade = 0;
     while (grade < COUNT_OF(bounds) && match >= bounds[grade])
         grade++;
-    return grade;
+    return LOOKUP_GRADES + grade;
 }
 
 static void propose(const struct drafter *drafter, const struct tokens *known, size_t most,
@@ -35,6 +35,8 @@ static void propose(const struct drafter *drafter, const struct tokens *known, s
     for (size_t i = 0; i < draft->count; i++) {
         draft->ids[i] = ids[after + i % (count - after)];
         draft->grades[i] = grade_of(longest + i);
+        if (is_image_position(draft->ids[i]))
+            draft->count = i;
     }
 }
 

@@ -23,6 +23,23 @@ static uint64_t backup_bytes(const struct model *model, const struct runner_opti
     return max_size(options->n_sequences, 1) * sequence_bytes(model, 0) / (1 + SEQUENCE_SNAPSHOTS);
 }
 
+/* Unless it is asked for, a head must not crowd out the trunk or the context. */
+static void choose_head(struct runner *runner)
+{
+    struct model *model = runner->model;
+    const struct error *absence = &model->extras[EXTRA_DRAFTER].absence;
+    uint64_t bytes = model_extra_bytes(model, EXTRA_DRAFTER);
+    bool too_large = runner->draft_mode == DRAFT_AUTO && bytes > memory_available() / 8;
+    if (runner->draft_mode != DRAFT_OFF && absence->kind != ERROR_NONE)
+        log_warning("the model's own drafter is left out: %s", absence->message);
+    if (too_large)
+        log_info("the model's own drafter is left out to save %s; --draft on loads it",
+                 size_text(bytes).text);
+    if (too_large || runner->draft_mode == DRAFT_OFF)
+        model_drop_drafter(model);
+    runner->head = draft_head_of(model);
+}
+
 /* Those copies and the rows' logits may have a thirty-second of the memory. */
 static void plan_drafts(struct runner *runner, const struct runner_options *options)
 {
@@ -63,6 +80,7 @@ static bool open_model(struct runner *runner, const char *folder,
     runner->model = model_open(runner->source, &request, err);
     if (!runner->model)
         return false;
+    choose_head(runner);
     plan_drafts(runner, options);
     size_t rows = chunk_rows(runner, options);
     bool one_chunk = options->prompt_positions > 0 && options->prompt_positions <= rows;

@@ -41,7 +41,8 @@ struct runner {
     struct hints hints;
     enum draft_mode draft_mode;
     const struct drafter *drafter;
-    size_t max_drafts; /* of one sequence in a step */
+    const struct draft_head *head; /* the model's own drafter, or NULL */
+    size_t max_drafts;             /* of one sequence in a step */
     struct draft_gauge gauge;
     size_t context;
     uint64_t prefix_bytes; /* that were granted */
@@ -58,6 +59,8 @@ void runner_close(struct runner *runner);
 /* Takes the rows of the first `n_lanes` steps through the layers. A sequence may go on from one
  * step into the next; its ids must be in place, and the caller moves its count, or recovers it. */
 bool runner_run_steps(struct runner *runner, size_t n_lanes, struct error *err);
+/* Takes the first step through the layers of the draft head. */
+bool runner_run_head(struct runner *runner, struct error *err);
 /* [n_rows][vocab] after those rows of a step, at most LOGITS_ROWS. Valid until the next call. */
 const float *runner_logits(struct runner *runner, struct step *step, size_t first, size_t n_rows,
                            struct error *err);

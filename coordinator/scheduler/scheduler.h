@@ -7,7 +7,7 @@
 
 #include "coordinator/scheduler/runner.h"
 
-#define SCHEDULER_MAX_SLOTS 64
+#define SCHEDULER_MAX_SLOTS MAX_ANSWERS
 
 struct scheduler_options {
     int64_t parallel; /* requests that run at once */

@@ -267,7 +267,7 @@ bool latent_attention_forward(struct compute *compute, const struct latent_shape
     job.vectors = job.scratch + n_threads * job.scratch_floats;
 
     store(&job);
-    for (; job.first_row < batch->n_rows; job.first_row += job.n_rows) {
+    for (; batch->q && job.first_row < batch->n_rows; job.first_row += job.n_rows) {
         job.n_rows = min_size(BAND_ROWS, batch->n_rows - job.first_row);
         /* The heads of a row stay together, unless that would leave threads idle. */
         size_t n_shares =

@@ -42,7 +42,7 @@ struct latent_up {
     struct matrix keys; /* if it has rows, transposed as in GGUF: [n_heads][rank][nope_dim] */
 };
 
-/* Stores each row's latent, then attends. Fails only if scratch cannot grow. */
+/* Stores each row's latent, then attends unless q is NULL. Fails only if scratch cannot grow. */
 bool latent_attention_forward(struct compute *compute, const struct latent_shape *shape,
                               const struct latent_up *up, const struct latent_batch *batch,
                               struct error *err);

@@ -63,9 +63,8 @@ static void bind_extra(const struct binder *outer, enum extra_kind kind)
     binder.in_extra = true;
     extra->first = count_entries(model);
     extra->weights = model->family->bind_extra[kind](&binder);
-    if (binder.failed)
+    if (binder.failed) {
         model->n_draft_banks = n_draft_banks;
-    if (binder.failed || (kind == EXTRA_DRAFTER && binder.request->no_drafter)) {
         extra->weights = NULL;
         buffer_truncate(&model->entry_table, extra->first * sizeof *model->entries);
         buffer_truncate(&model->region_table, n_regions * sizeof *model->regions);

@@ -26,31 +26,33 @@ struct decoder *decoder_configure(struct binder *binder, const char *expert_widt
                                  expert_width_keys, default_eps);
     decoder->embedding_scale = decoder->logit_scale = 1;
     decoder->tied = config_flag(binder, "tie_word_embeddings", false);
-    decoder->layers = binder_alloc(binder, model->n_layers, sizeof *decoder->layers);
+    decoder->layers = binder_alloc(binder, model->n_layers + 1, sizeof *decoder->layers);
     return binder->failed ? NULL : decoder;
 }
 
-static void bind_layer(struct binder *binder, const struct decoder *decoder,
-                       const struct ffn_names *names, size_t id)
+void decoder_bind_layer(struct binder *binder, const struct decoder *decoder, size_t id,
+                        const char *prefix)
 {
     struct decoder_layer *layer = &decoder->layers[id];
     const struct mixer *mixer = &decoder->mixers[layer->mixer];
-    char prefix[64];
-    snprintf(prefix, sizeof prefix, "%slayers.%zu.", decoder->prefix, id);
     bind_norm(binder, &layer->mixer_norm, decoder->ffn.hidden, "%sinput_layernorm.weight", prefix);
     layer->mixer_weights = mixer->kind->bind(binder, mixer->shape, prefix, id);
-    ffn_bind(binder, &layer->ffn, &decoder->ffn, names, prefix, layer->dense_width);
+    ffn_bind(binder, &layer->ffn, &decoder->ffn, decoder->names, prefix, layer->dense_width);
 }
 
 void decoder_bind(struct binder *binder, struct decoder *decoder, const struct ffn_names *names)
 {
     const struct model *model = binder->model;
     size_t hidden = decoder->ffn.hidden;
+    decoder->names = names;
     /* A tied embedding is also the head, and so is read whole for every token. */
     (decoder->tied ? bind_matrix : bind_lookup)(binder, &decoder->embedding, model->vocab, hidden,
                                                 "%sembed_tokens.weight", decoder->prefix);
-    for (size_t id = 0; id < model->n_layers && !binder->failed; id++)
-        bind_layer(binder, decoder, names, id);
+    for (size_t id = 0; id < model->n_layers && !binder->failed; id++) {
+        char prefix[64];
+        snprintf(prefix, sizeof prefix, "%slayers.%zu.", decoder->prefix, id);
+        decoder_bind_layer(binder, decoder, id, prefix);
+    }
     bind_norm(binder, &decoder->final_norm, hidden, "%snorm.weight", decoder->prefix);
     if (!decoder->tied)
         bind_matrix(binder, &decoder->own_head, model->vocab, hidden, "lm_head.weight");
@@ -58,27 +60,25 @@ void decoder_bind(struct binder *binder, struct decoder *decoder, const struct f
 
 /* ---- The forward pass ---- */
 
-struct scratch {
-    float *stream, *normed, *update; /* [max_rows][hidden] */
-    void *mixers[DECODER_MAX_MIXERS];
-    struct ffn_scratch *ffn;
-};
-
 void *decoder_prepare(struct step *step)
 {
     const struct decoder *decoder = step->model->weights;
     size_t dense_width = 0;
     for (size_t id = 0; id < step->model->n_layers; id++)
         dense_width = max_size(dense_width, decoder->layers[id].dense_width);
-    struct scratch *scratch = arena_alloc(&step->arena, 1, sizeof *scratch);
+    struct decoder_scratch *scratch = arena_alloc(&step->arena, 1, sizeof *scratch);
     if (!scratch)
         return NULL;
-    *scratch = (struct scratch){
+    *scratch = (struct decoder_scratch){
         .stream = step_buffer(step, decoder->ffn.hidden),
         .normed = step_buffer(step, decoder->ffn.hidden),
         .update = step_buffer(step, decoder->ffn.hidden),
         .ffn = ffn_scratch_new(step, &decoder->ffn, dense_width),
     };
+    if (step->model->extras[EXTRA_DRAFTER].weights) {
+        scratch->joined = step_buffer(step, 2 * decoder->ffn.hidden);
+        scratch->head_rows = arena_alloc(&step->arena, step->max_rows, sizeof(struct step_row));
+    }
     for (size_t i = 0; i < DECODER_MAX_MIXERS && decoder->mixers[i].kind; i++)
         scratch->mixers[i] = decoder->mixers[i].kind->prepare(step, decoder->mixers[i].shape);
     return scratch;
@@ -87,7 +87,7 @@ void *decoder_prepare(struct step *step)
 static void embed_row(struct step *step, size_t row, const void *context)
 {
     const struct decoder *decoder = context;
-    const struct scratch *scratch = step->scratch;
+    const struct decoder_scratch *scratch = step->scratch;
     float *stream = scratch->stream + row * decoder->ffn.hidden;
     compute_decode_row(step->compute, &decoder->embedding, (size_t)step->rows[row].token, stream);
     vector_scale(step->compute, stream, stream, decoder->embedding_scale, decoder->ffn.hidden);
@@ -97,7 +97,7 @@ bool decoder_embed(struct step *step, struct error *err)
 {
     (void)err;
     const struct decoder *decoder = step->model->weights;
-    const struct scratch *scratch = step->scratch;
+    const struct decoder_scratch *scratch = step->scratch;
     step_each_row(step, embed_row, decoder);
     for (size_t i = 0; i < DECODER_MAX_MIXERS && decoder->mixers[i].kind; i++)
         if (decoder->mixers[i].kind->begin)
@@ -108,7 +108,7 @@ bool decoder_embed(struct step *step, struct error *err)
 static void add_update_row(struct step *step, size_t row, const void *context)
 {
     const struct ffn_shape *shape = context;
-    const struct scratch *scratch = step->scratch;
+    const struct decoder_scratch *scratch = step->scratch;
     size_t at = row * shape->hidden;
     vector_add_scaled(step->compute, scratch->stream + at, scratch->update + at,
                       shape->residual_scale, shape->hidden);
@@ -119,7 +119,7 @@ bool decoder_before_experts(struct step *step, size_t layer_id, struct error *er
     const struct decoder *decoder = step->model->weights;
     const struct decoder_layer *layer = &decoder->layers[layer_id];
     const struct mixer_kind *mixer = decoder->mixers[layer->mixer].kind;
-    const struct scratch *scratch = step->scratch;
+    const struct decoder_scratch *scratch = step->scratch;
     step_norm_rows(step, scratch->normed, scratch->stream, layer->mixer_norm, decoder->ffn.eps,
                    decoder->ffn.hidden);
     if (!mixer->mix(step, layer->mixer_weights, scratch->mixers[layer->mixer], scratch->normed,
@@ -138,32 +138,39 @@ static const struct ffn *ffn_of(const struct step *step, size_t layer_id)
 
 bool decoder_beside_experts(struct step *step, size_t layer_id, struct error *err)
 {
-    const struct scratch *scratch = step->scratch;
+    const struct decoder_scratch *scratch = step->scratch;
     return ffn_beside_experts(step, ffn_of(step, layer_id), scratch->ffn, err);
 }
 
 void decoder_guess_routes(struct step *step, size_t layer_id)
 {
-    const struct scratch *scratch = step->scratch;
+    const struct decoder_scratch *scratch = step->scratch;
     ffn_guess_routes(step, ffn_of(step, layer_id + 1), scratch->ffn, scratch->stream);
 }
 
 bool decoder_after_experts(struct step *step, size_t layer_id, struct error *err)
 {
     (void)err;
-    const struct scratch *scratch = step->scratch;
+    const struct decoder_scratch *scratch = step->scratch;
     ffn_after_experts(step, ffn_of(step, layer_id), scratch->ffn, scratch->stream);
     return true;
+}
+
+void decoder_project_logits(struct step *step, const float *norm, size_t first, size_t n_rows,
+                            float *out)
+{
+    const struct decoder *decoder = step->model->weights;
+    const struct decoder_scratch *scratch = step->scratch;
+    size_t hidden = decoder->ffn.hidden;
+    step_rms_norm(step, scratch->normed, scratch->stream + first * hidden, norm, decoder->ffn.eps,
+                  n_rows, hidden);
+    step_multiply(step, out, decoder->tied ? &decoder->embedding : &decoder->own_head,
+                  scratch->normed, n_rows);
+    vector_scale(step->compute, out, out, decoder->logit_scale, n_rows * step->model->vocab);
 }
 
 void decoder_logits(struct step *step, size_t first, size_t n_rows, float *out)
 {
     const struct decoder *decoder = step->model->weights;
-    const struct scratch *scratch = step->scratch;
-    size_t hidden = decoder->ffn.hidden;
-    step_rms_norm(step, scratch->normed, scratch->stream + first * hidden, decoder->final_norm,
-                  decoder->ffn.eps, n_rows, hidden);
-    step_multiply(step, out, decoder->tied ? &decoder->embedding : &decoder->own_head,
-                  scratch->normed, n_rows);
-    vector_scale(step->compute, out, out, decoder->logit_scale, n_rows * step->model->vocab);
+    decoder_project_logits(step, decoder->final_norm, first, n_rows, out);
 }

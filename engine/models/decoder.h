@@ -19,6 +19,9 @@ struct mixer_kind {
     /* x and out are [n_rows][hidden], and x is normalised. */
     bool (*mix)(struct step *step, const void *weights, void *scratch, const float *x, float *out,
                 struct error *err);
+    /* For a kind that an MTP head uses: leaves the rows in the sequences' state, and no more. */
+    bool (*remember)(struct step *step, const void *weights, void *scratch, const float *x,
+                     struct error *err);
 };
 
 struct mixer {
@@ -40,8 +43,9 @@ struct decoder {
     struct ffn_shape ffn; /* its hidden, eps and residual_scale hold for the whole model */
     struct mixer mixers[DECODER_MAX_MIXERS];
     float embedding_scale, logit_scale;
-    bool tied; /* the embedding is also the head */
-    struct decoder_layer *layers;
+    bool tied;                    /* the embedding is also the head */
+    struct decoder_layer *layers; /* with one to spare, for an MTP head */
+    const struct ffn_names *names;
 
     struct matrix embedding, own_head;
     const float *final_norm;
@@ -55,6 +59,17 @@ extern const struct ffn_names decoder_usual_names;
 struct decoder *decoder_configure(struct binder *binder, const char *expert_width_keys,
                                   double default_eps);
 void decoder_bind(struct binder *binder, struct decoder *decoder, const struct ffn_names *names);
+void decoder_bind_layer(struct binder *binder, const struct decoder *decoder, size_t id,
+                        const char *prefix);
+
+struct decoder_scratch {
+    float *stream, *normed, *update; /* [max_rows][hidden] */
+    void *mixers[DECODER_MAX_MIXERS];
+    struct ffn_scratch *ffn;
+    /* For an MTP head. */
+    float *joined; /* [max_rows][2][hidden] */
+    struct step_row *head_rows;
+};
 
 void *decoder_prepare(struct step *step);
 bool decoder_embed(struct step *step, struct error *err);
@@ -63,11 +78,15 @@ bool decoder_beside_experts(struct step *step, size_t layer_id, struct error *er
 void decoder_guess_routes(struct step *step, size_t layer_id);
 bool decoder_after_experts(struct step *step, size_t layer_id, struct error *err);
 void decoder_logits(struct step *step, size_t first, size_t n_rows, float *out);
+/* The same with another final norm. */
+void decoder_project_logits(struct step *step, const float *norm, size_t first, size_t n_rows,
+                            float *out);
 
-#define DECODER_FAMILY(type, bind_function)                                                        \
+#define DECODER_FAMILY(type, bind_function, bind_head)                                             \
     {                                                                                              \
-        .model_type = (type), .bind = (bind_function), .prepare = decoder_prepare,                 \
-        .embed = decoder_embed, .before_experts = decoder_before_experts,                          \
-        .beside_experts = decoder_beside_experts, .guess_routes = decoder_guess_routes,            \
-        .after_experts = decoder_after_experts, .logits = decoder_logits,                          \
+        .model_type = (type), .bind = (bind_function), .bind_extra[EXTRA_DRAFTER] = (bind_head),   \
+        .prepare = decoder_prepare, .embed = decoder_embed,                                        \
+        .before_experts = decoder_before_experts, .beside_experts = decoder_beside_experts,        \
+        .guess_routes = decoder_guess_routes, .after_experts = decoder_after_experts,              \
+        .logits = decoder_logits,                                                                  \
     }

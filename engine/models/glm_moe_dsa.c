@@ -1,5 +1,6 @@
 /* GLM-5: the plain decoder with sparse latent attention, dense first layers, and then sigmoid
  * routing with a selection bias beside shared experts. */
+#include "engine/models/mtp.h"
 #include "engine/models/sparse_mla.h"
 
 static const struct ffn_names names = {
@@ -44,4 +45,17 @@ static void bind_glm(struct binder *binder)
     config_require(binder, binder->model->n_banks > 0, "no layer has experts");
 }
 
-const struct family glm_moe_dsa_family = DECODER_FAMILY("glm_moe_dsa", bind_glm);
+static const void *bind_head(struct binder *binder)
+{
+    static const struct mtp_kind head = {
+        .count_key = "num_nextn_predict_layers",
+        .embedding_norm = "enorm.weight",
+        .hidden_norm = "hnorm.weight",
+        .projection = "eh_proj.weight",
+        .blanks_first_token = true,
+        .output_norm = "shared_head.norm.weight",
+    };
+    return mtp_bind(binder, &head);
+}
+
+const struct family glm_moe_dsa_family = DECODER_FAMILY("glm_moe_dsa", bind_glm, bind_head);

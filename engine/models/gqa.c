@@ -115,28 +115,37 @@ static void finish_heads(const struct step *step, const struct gqa *gqa, float *
             rope_rotate_halves(&gqa->rope, turns, heads + head * head_dim);
 }
 
+static void finish_kv_row(struct step *step, size_t row, const void *context)
+{
+    const struct row_work *work = context;
+    const struct gqa *gqa = work->gqa;
+    const struct layer *layer = work->layer;
+    const struct scratch *scratch = work->scratch;
+    size_t n_kv_heads = gqa->attention.n_kv_heads, dim = gqa->attention.head_dim;
+    add_bias(step, scratch->k, row, layer->k_bias, layer->k.rows);
+    add_bias(step, scratch->v, row, layer->v_bias, layer->v.rows);
+    finish_heads(step, gqa, scratch->k + row * n_kv_heads * dim, n_kv_heads, layer->k_norm,
+                 scratch->turns + row * dim);
+    finish_heads(step, gqa, scratch->v + row * n_kv_heads * dim, n_kv_heads, NULL, NULL);
+    scratch->rows[row] = (struct attention_row){
+        .cache = sequence_region(step->rows[row].sequence, layer->cache),
+        .position = step->rows[row].position,
+    };
+}
+
 static void finish_qkv_row(struct step *step, size_t row, const void *context)
 {
     const struct row_work *work = context;
     const struct gqa *gqa = work->gqa;
     const struct layer *layer = work->layer;
     const struct scratch *scratch = work->scratch;
-    size_t n_heads = gqa->attention.n_heads, n_kv_heads = gqa->attention.n_kv_heads;
-    size_t dim = gqa->attention.head_dim;
+    size_t n_heads = gqa->attention.n_heads, dim = gqa->attention.head_dim;
     add_bias(step, gqa->gated ? scratch->gated_q : scratch->q, row, layer->q_bias, layer->q.rows);
-    add_bias(step, scratch->k, row, layer->k_bias, layer->k.rows);
-    add_bias(step, scratch->v, row, layer->v_bias, layer->v.rows);
     for (size_t head = row * n_heads; gqa->gated && head < (row + 1) * n_heads; head++)
         memcpy(scratch->q + head * dim, scratch->gated_q + 2 * head * dim, dim * sizeof(float));
-
-    const float *turns = scratch->turns + row * dim;
-    finish_heads(step, gqa, scratch->q + row * n_heads * dim, n_heads, layer->q_norm, turns);
-    finish_heads(step, gqa, scratch->k + row * n_kv_heads * dim, n_kv_heads, layer->k_norm, turns);
-    finish_heads(step, gqa, scratch->v + row * n_kv_heads * dim, n_kv_heads, NULL, NULL);
-    scratch->rows[row] = (struct attention_row){
-        .cache = sequence_region(step->rows[row].sequence, layer->cache),
-        .position = step->rows[row].position,
-    };
+    finish_heads(step, gqa, scratch->q + row * n_heads * dim, n_heads, layer->q_norm,
+                 scratch->turns + row * dim);
+    finish_kv_row(step, row, work);
 }
 
 static void gate_row(struct step *step, size_t row, const void *context)
@@ -176,7 +185,19 @@ static bool attend(struct step *step, const void *weights, void *memory, const f
     return true;
 }
 
-static const struct mixer_kind gqa_kind = {bind_layer, prepare, begin, attend};
+static bool remember(struct step *step, const void *weights, void *memory, const float *x,
+                     struct error *err)
+{
+    const struct layer *layer = weights;
+    const struct scratch *scratch = memory;
+    const struct product kv[] = {{&layer->k, scratch->k}, {&layer->v, scratch->v}};
+    compute_products(step->compute, kv, COUNT_OF(kv), x, step->n_rows, step->precise);
+    step_each_row(step, finish_kv_row, &(struct row_work){layer->gqa, scratch, layer});
+    return attention_forward(step->compute, &layer->gqa->attention, scratch->rows, step->n_rows,
+                             NULL, scratch->k, scratch->v, NULL, err);
+}
+
+static const struct mixer_kind gqa_kind = {bind_layer, prepare, begin, attend, remember};
 
 static size_t rotated_dims(struct binder *binder, size_t head_dim, double default_share)
 {

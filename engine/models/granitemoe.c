@@ -30,4 +30,4 @@ static void bind_granitemoe(struct binder *binder)
     decoder_bind(binder, decoder, renamed ? &module_names : &official_names);
 }
 
-const struct family granitemoe_family = DECODER_FAMILY("granitemoe", bind_granitemoe);
+const struct family granitemoe_family = DECODER_FAMILY("granitemoe", bind_granitemoe, NULL);

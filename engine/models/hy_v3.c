@@ -1,6 +1,7 @@
 /* Tencent Hy3: the plain decoder with a norm on each query and key head, dense first layers, and
  * then sigmoid routing with a selection bias beside shared experts. */
 #include "engine/models/gqa.h"
+#include "engine/models/mtp.h"
 
 static const struct ffn_names official_names = {
     .router = "mlp.router.gate.weight",
@@ -57,4 +58,17 @@ static void bind_hy_v3(struct binder *binder)
     decoder_bind(binder, decoder, renamed ? &module_names : &official_names);
 }
 
-const struct family hy_v3_family = DECODER_FAMILY("hy_v3", bind_hy_v3);
+static const void *bind_head(struct binder *binder)
+{
+    static const struct mtp_kind head = {
+        .count_key = "num_nextn_predict_layers",
+        .embedding_norm = "enorm.weight",
+        .hidden_norm = "hnorm.weight",
+        .projection = "eh_proj.weight",
+        .blanks_first_token = true,
+        .output_norm = "final_layernorm.weight",
+    };
+    return mtp_bind(binder, &head);
+}
+
+const struct family hy_v3_family = DECODER_FAMILY("hy_v3", bind_hy_v3, bind_head);

@@ -62,15 +62,9 @@ struct mla_scratch mla_scratch_new(struct step *step, const struct mla *mla)
     };
 }
 
-void mla_project(struct step *step, const struct mla_layer *layer,
-                 const struct mla_scratch *scratch, const float *x)
+static void finish_latents(struct step *step, const struct mla_layer *layer,
+                           const struct mla_scratch *scratch)
 {
-    const struct product products[] = {{&layer->q_a, scratch->q_latents},
-                                       {&layer->kv_a, scratch->latents}};
-    compute_products(step->compute, products, COUNT_OF(products), x, step->n_rows, step->precise);
-    step_norm_rows(step, scratch->q_latents, scratch->q_latents, layer->q_a_norm, NORM_EPS,
-                   layer->mla->q_rank);
-    step_multiply(step, scratch->q, &layer->q_b, scratch->q_latents, step->n_rows);
     for (size_t row = 0; row < step->n_rows; row++) {
         float *latent = scratch->latents + row * layer->kv_a.rows;
         vector_rms_norm(step->compute, latent, latent, layer->kv_a_norm, NORM_EPS,
@@ -82,10 +76,30 @@ void mla_project(struct step *step, const struct mla_layer *layer,
     }
 }
 
+void mla_project(struct step *step, const struct mla_layer *layer,
+                 const struct mla_scratch *scratch, const float *x)
+{
+    const struct product products[] = {{&layer->q_a, scratch->q_latents},
+                                       {&layer->kv_a, scratch->latents}};
+    compute_products(step->compute, products, COUNT_OF(products), x, step->n_rows, step->precise);
+    step_norm_rows(step, scratch->q_latents, scratch->q_latents, layer->q_a_norm, NORM_EPS,
+                   layer->mla->q_rank);
+    step_multiply(step, scratch->q, &layer->q_b, scratch->q_latents, step->n_rows);
+    finish_latents(step, layer, scratch);
+}
+
+void mla_project_latents(struct step *step, const struct mla_layer *layer,
+                         const struct mla_scratch *scratch, const float *x)
+{
+    step_multiply(step, scratch->latents, &layer->kv_a, x, step->n_rows);
+    finish_latents(step, layer, scratch);
+}
+
 bool mla_attend(struct step *step, const struct mla_layer *layer, const struct mla_scratch *scratch,
                 float *out, struct error *err)
 {
-    struct latent_batch batch = {step->n_rows, scratch->rows, scratch->q, scratch->latents};
+    struct latent_batch batch = {step->n_rows, scratch->rows, out ? scratch->q : NULL,
+                                 scratch->latents};
     batch.out = out;
     return latent_attention_forward(step->compute, &layer->mla->shape, &layer->kv_b, &batch, err);
 }

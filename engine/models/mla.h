@@ -42,6 +42,9 @@ struct mla_scratch mla_scratch_new(struct step *step, const struct mla *mla);
 /* Fills the scratch from x[n_rows][hidden]. Nothing is rotated, and a row sees every position. */
 void mla_project(struct step *step, const struct mla_layer *layer,
                  const struct mla_scratch *scratch, const float *x);
-/* out[n_rows][n_heads][value_dim] */
+/* The same without the queries. */
+void mla_project_latents(struct step *step, const struct mla_layer *layer,
+                         const struct mla_scratch *scratch, const float *x);
+/* out[n_rows][n_heads][value_dim], or NULL to store the latents and no more. */
 bool mla_attend(struct step *step, const struct mla_layer *layer, const struct mla_scratch *scratch,
                 float *out, struct error *err);

@@ -104,6 +104,12 @@ void model_close(struct model *model)
     free(model);
 }
 
+void model_drop_drafter(struct model *model)
+{
+    model->extras[EXTRA_DRAFTER] = (struct extra){0};
+    model->n_regions = model->n_main_regions;
+}
+
 size_t model_bank_count(const struct model *model)
 {
     return model->n_banks + model->n_tables + model->n_draft_banks;

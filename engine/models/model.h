@@ -85,7 +85,6 @@ struct model {
 struct model_request {
     bool config_only; /* assume the types that the config implies, and open no weights */
     bool precise;     /* keep the caches in f32 */
-    bool no_drafter;  /* leave out all of it but its banks, which the workers have anyway */
     /* For a checkpoint that holds only the trunk: the banks and tables that the whole one had. */
     const struct bank *banks;
     size_t n_banks;
@@ -95,6 +94,8 @@ struct model_request {
 struct model *model_open(struct source *source, const struct model_request *request,
                          struct error *err);
 void model_close(struct model *model);
+/* Before anything is made for the model. The banks stay, since the workers have them anyway. */
+void model_drop_drafter(struct model *model);
 
 /* Tells models and revisions apart without reading them whole: a hash of the shapes and types, and
  * of samples from across the trunk and the experts. */

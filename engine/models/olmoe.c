@@ -12,4 +12,4 @@ static void bind_olmoe(struct binder *binder)
     decoder_bind(binder, decoder, &decoder_usual_names);
 }
 
-const struct family olmoe_family = DECODER_FAMILY("olmoe", bind_olmoe);
+const struct family olmoe_family = DECODER_FAMILY("olmoe", bind_olmoe, NULL);

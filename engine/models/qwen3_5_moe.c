@@ -5,6 +5,7 @@
  * which makes it the usual one. */
 #include "engine/models/delta_net.h"
 #include "engine/models/gqa.h"
+#include "engine/models/mtp.h"
 
 enum {
     FULL_ATTENTION,
@@ -51,5 +52,20 @@ static void bind_qwen3_5_moe(struct binder *binder)
     decoder_bind(binder, decoder, &names);
 }
 
-const struct family qwen3_5_moe_family = DECODER_FAMILY("qwen3_5_moe", bind_qwen3_5_moe);
-const struct family qwen3_5_moe_text_family = DECODER_FAMILY("qwen3_5_moe_text", bind_qwen3_5_moe);
+static const void *bind_head(struct binder *binder)
+{
+    static const struct mtp_kind head = {
+        .prefix = "mtp.",
+        .layer_prefix = "mtp.layers.0.",
+        .count_key = "mtp_num_hidden_layers",
+        .embedding_norm = "pre_fc_norm_embedding.weight",
+        .hidden_norm = "pre_fc_norm_hidden.weight",
+        .projection = "fc.weight",
+        .output_norm = "norm.weight",
+    };
+    return mtp_bind(binder, &head);
+}
+
+const struct family qwen3_5_moe_family = DECODER_FAMILY("qwen3_5_moe", bind_qwen3_5_moe, bind_head);
+const struct family qwen3_5_moe_text_family =
+    DECODER_FAMILY("qwen3_5_moe_text", bind_qwen3_5_moe, bind_head);

@@ -21,4 +21,4 @@ static void bind_qwen3_moe(struct binder *binder)
     decoder_bind(binder, decoder, &decoder_usual_names);
 }
 
-const struct family qwen3_moe_family = DECODER_FAMILY("qwen3_moe", bind_qwen3_moe);
+const struct family qwen3_moe_family = DECODER_FAMILY("qwen3_moe", bind_qwen3_moe, NULL);

@@ -1,6 +1,7 @@
 #include "engine/models/sequence.h"
 
 #include "engine/base/memory.h"
+#include "engine/models/draft_head.h"
 
 #include <assert.h>
 #include <stdlib.h>
@@ -17,9 +18,14 @@ static size_t region_bytes(const struct state_region *region, size_t positions)
     return round_up(n_pages * region->page_bytes, 4 * KIB);
 }
 
+static size_t notes_bytes(const struct model *model)
+{
+    return draft_head_of(model) ? round_up(draft_head_of(model)->notes_bytes, 4 * KIB) : 0;
+}
+
 uint64_t sequence_bytes(const struct model *model, size_t capacity)
 {
-    uint64_t bytes = 0;
+    uint64_t bytes = notes_bytes(model);
     for (size_t i = 0; i < model->n_regions; i++) {
         size_t n_copies = is_fixed(&model->regions[i]) ? 1 + SEQUENCE_SNAPSHOTS : 1;
         bytes += n_copies * region_bytes(&model->regions[i], capacity);
@@ -59,7 +65,8 @@ struct sequence *sequence_new(const struct model *model, size_t capacity, struct
     sequence->fixed_bytes = place_regions(sequence, true, 0);
     for (size_t i = 0; i < SEQUENCE_SNAPSHOTS; i++)
         sequence->snapshots[i].bytes = sequence->state + (1 + i) * sequence->fixed_bytes;
-    place_regions(sequence, false, (1 + SEQUENCE_SNAPSHOTS) * sequence->fixed_bytes);
+    sequence->offsets[model->n_regions] =
+        place_regions(sequence, false, (1 + SEQUENCE_SNAPSHOTS) * sequence->fixed_bytes);
     return sequence;
 }
 
@@ -97,6 +104,7 @@ void sequence_copy(struct sequence *to, const struct sequence *from, size_t coun
     sequence_rewind(to, count);
     assert(to->tokens.count <= to->capacity);
     memcpy(to->tokens.ids, from->tokens.ids, to->tokens.count * sizeof *to->tokens.ids);
+    memcpy(sequence_notes(to), sequence_notes(from), notes_bytes(model));
     for (size_t i = 0; i < model->n_regions; i++)
         if (!is_fixed(&model->regions[i]))
             memcpy(sequence_region(to, i), sequence_region(from, i),
@@ -122,6 +130,20 @@ void sequence_trim(struct sequence *sequence)
 void *sequence_region(const struct sequence *sequence, size_t region)
 {
     return sequence->state + sequence->offsets[region];
+}
+
+void *sequence_notes(const struct sequence *sequence)
+{
+    return sequence_region(sequence, sequence->model->n_regions);
+}
+
+size_t sequence_main_fixed_bytes(const struct sequence *sequence)
+{
+    const struct model *model = sequence->model;
+    for (size_t i = model->n_main_regions; i < model->n_regions; i++)
+        if (is_fixed(&model->regions[i]))
+            return sequence->offsets[i];
+    return sequence->fixed_bytes;
 }
 
 static size_t latest_snapshot_count(const struct sequence *sequence)

@@ -44,6 +44,10 @@ void sequence_trim(struct sequence *sequence);
 
 /* Page-aligned. */
 void *sequence_region(const struct sequence *sequence, size_t region);
+/* The draft head's own memory. It starts as zeros, and is never rewound or saved. */
+void *sequence_notes(const struct sequence *sequence);
+/* The part of `fixed_bytes` that comes before the drafter's. */
+size_t sequence_main_fixed_bytes(const struct sequence *sequence);
 
 /* Makes the present position one to rewind to, at the cost of the earliest snapshot. A family may
  * put off work for rows whose logits are not wanted, so call it only when the last row's were. */

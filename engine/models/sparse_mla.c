@@ -11,6 +11,7 @@ struct shape {
     struct mla mla;
     struct rope rope;
     struct indexer_shape indexer;
+    bool passes_share; /* an MTP head's later passes attend to what its first did */
 };
 
 struct layer {
@@ -70,7 +71,7 @@ static void *bind_layer(struct binder *binder, const void *context, const char *
     if (!layer)
         return NULL;
     layer->shape = shape;
-    layer->has_indexer = has_indexer(binder, id);
+    layer->has_indexer = id == binder->model->n_layers || has_indexer(binder, id);
     config_require(binder, id > 0 || layer->has_indexer,
                    "indexer_types, or the pattern in its place, must make the first layer full");
     mla_bind(binder, &layer->mla, mla, prefix);
@@ -210,16 +211,45 @@ static bool select_positions(struct step *step, const struct row_work *work, con
                           step->n_rows, err);
 }
 
+static void rotate_latent_row(struct step *step, size_t row, const void *context)
+{
+    (void)step;
+    const struct row_work *work = context;
+    const struct latent_shape *latent = &work->shape->mla.shape;
+    size_t width = latent->rank + latent->rope_dim;
+    rotate(work, row, work->scratch->mla.latents + row * width + latent->rank, 1, width);
+}
+
+static bool repeats_selection(const struct step *step, const struct shape *shape)
+{
+    return step->pass > 0 && shape->passes_share;
+}
+
+/* The first pass made no list if it could attend to every position. */
+static void repeat_selection(const struct step *step, const struct row_work *work, size_t row)
+{
+    size_t top_k = work->shape->indexer.top_k, count = step->rows[row].position - step->pass + 1;
+    if (count > top_k)
+        return;
+    struct selection *selection = &work->scratch->selections[row];
+    selection->ids = work->scratch->selected + row * top_k;
+    for (selection->count = 0; selection->count < count; selection->count++)
+        selection->ids[selection->count] = (uint32_t)selection->count;
+}
+
 static void finish_row(struct step *step, size_t row, const void *context)
 {
     const struct row_work *work = context;
     const struct latent_shape *latent = &work->shape->mla.shape;
     const struct mla_scratch *mla = &work->scratch->mla;
-    size_t q_dim = latent->nope_dim + latent->rope_dim, width = latent->rank + latent->rope_dim;
+    size_t q_dim = latent->nope_dim + latent->rope_dim;
     rotate(work, row, mla->q + row * latent->n_heads * q_dim + latent->nope_dim, latent->n_heads,
            q_dim);
-    rotate(work, row, mla->latents + row * width + latent->rank, 1, width);
-    if (row_drops(step, work->shape, row)) {
+    rotate_latent_row(step, row, work);
+    bool repeats = repeats_selection(step, work->shape);
+    if (repeats)
+        repeat_selection(step, work, row);
+    if (repeats || row_drops(step, work->shape, row)) {
         mla->rows[row].selected = work->scratch->selections[row].ids;
         mla->rows[row].n_selected = work->scratch->selections[row].count;
     }
@@ -232,13 +262,27 @@ static bool attend(struct step *step, const void *weights, void *memory, const f
     const struct scratch *scratch = memory;
     const struct row_work work = {layer->shape, scratch, layer};
     mla_project(step, &layer->mla, &scratch->mla, x);
-    if (layer->has_indexer && !select_positions(step, &work, x, err))
+    if (layer->has_indexer && !repeats_selection(step, layer->shape) && !select_positions(step, &work, x, err))
         return false;
     step_each_row(step, finish_row, &work);
     if (!mla_attend(step, &layer->mla, &scratch->mla, scratch->attended, err))
         return false;
     step_multiply(step, out, &layer->o, scratch->attended, step->n_rows);
     return true;
+}
+
+/* An MTP head's layer has an indexer. */
+static bool remember(struct step *step, const void *weights, void *memory, const float *x,
+                     struct error *err)
+{
+    const struct layer *layer = weights;
+    const struct scratch *scratch = memory;
+    const struct row_work work = {layer->shape, scratch, layer};
+    step_multiply(step, scratch->index_k, &layer->wk, x, step->n_rows);
+    step_each_row(step, store_key_row, &work);
+    mla_project_latents(step, &layer->mla, &scratch->mla, x);
+    step_each_row(step, rotate_latent_row, &work);
+    return mla_attend(step, &layer->mla, &scratch->mla, NULL, err);
 }
 
 /* ---- The config ---- */
@@ -265,7 +309,7 @@ static void configure_rope(struct binder *binder, struct shape *shape)
 
 struct mixer sparse_mla_configure(struct binder *binder, const struct decoder *decoder)
 {
-    static const struct mixer_kind kind = {bind_layer, prepare, begin, attend};
+    static const struct mixer_kind kind = {bind_layer, prepare, begin, attend, remember};
     struct shape *shape = binder_alloc(binder, 1, sizeof *shape);
     if (!shape)
         return (struct mixer){0};
@@ -275,6 +319,7 @@ struct mixer sparse_mla_configure(struct binder *binder, const struct decoder *d
                    "attention_bias must be false for this family");
     configure_rope(binder, shape);
 
+    shape->passes_share = json_flag(config_get(binder, "index_share_for_mtp_iteration"), false);
     struct indexer_shape *indexer = &shape->indexer;
     size_t dim = config_size(binder, "index_head_dim", REQUIRED_SIZE, PACKING_MAX_WIDTH);
     indexer->n_heads = config_size(binder, "index_n_heads", REQUIRED_SIZE, MLA_MAX_HEADS);

@@ -41,6 +41,7 @@ struct step {
     bool precise;
     size_t max_rows, n_rows;
     struct step_row *rows;
+    size_t pass; /* of a draft head; else 0 */
     struct routed routed;
     struct routed guessed; /* routes only */
     struct table_reader *tables;

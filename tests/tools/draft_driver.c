@@ -114,6 +114,7 @@ static bool compare(struct runner *runner, size_t n_streams, double temperature)
         streams[i].answer = (struct tokens){0};
     }
     runner->max_drafts = max_drafts;
+    runner->head = NULL;
     for (size_t i = 0; ok && i < COUNT_OF(oracles); i++) {
         runner->drafter = &oracles[i].drafter;
         ok = answer_all(runner, n_streams, oracles[i].name);

@@ -8,7 +8,7 @@ static double speed(bool from_ram, double slope, double chance)
 {
     struct draft_gauge gauge = {.share = 0.002};
     struct draft draft = {MAX_DRAFTS};
-    memset(draft.grades, DRAFT_GRADES - 1, sizeof draft.grades);
+    memset(draft.grades, DRAFT_LEVELS - 1, sizeof draft.grades);
     double tokens = 0, seconds = 0;
     while (tokens < 3000) {
         size_t length;
@@ -21,7 +21,7 @@ static double speed(bool from_ram, double slope, double chance)
         tokens++;
         for (size_t i = 0; i <= length && i < MAX_DRAFTS; i++) {
             bool right = drand48() < chance;
-            draft_gauge_judge(&gauge, draft.grades[i], right);
+            draft_gauge_judge(&gauge, &draft, i, right);
             if (!right)
                 break;
             tokens += i < length;
