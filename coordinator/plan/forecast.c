@@ -60,7 +60,10 @@ bool workload_settle(struct workload *workload, const struct model *model,
         .context_bytes = sequence_bytes(model, budget.context),
     };
     workload->ram_bytes = PROGRAM_BYTES + request.scratch_bytes + trunk_layout_ram(&layout) +
-                          workload->context_bytes + model_trunk_bytes(model, TRUNK_VECTOR);
+                          workload->context_bytes + model_trunk_bytes(model, TRUNK_VECTOR) +
+                          model_extra_bytes(model, EXTRA_DRAFTER);
+    for (enum extra_kind kind = 0; kind < EXTRA_COUNT; kind++)
+        workload->disk_bytes += model_extra_bytes(model, kind);
     for (const struct trunk_entry *entry = model->entries;
          entry < model->entries + model->n_entries; entry++) {
         workload->disk_bytes +=

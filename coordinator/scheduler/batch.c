@@ -1,13 +1,12 @@
 #include "coordinator/scheduler/batch.h"
 
 #include "coordinator/scheduler/batch_drafts.h"
+#include "coordinator/scheduler/batch_images.h"
 
 /* A shared stretch that is worth waiting for, or worth a step and a state of its own. */
 #define LEAST_SHARED 32
 /* A prompt's rows in a step that others wait for, when it costs no extra reads to keep them few. */
 #define POLITE_ROWS 64
-/* The time that answers get to themselves after a step of a long prompt, against that step's. */
-#define ANSWERS_SHARE 0.25
 /* Steps that shorter prompts may fill while a longer one waits. */
 #define MOST_PASSED_OVER 4
 
@@ -77,6 +76,7 @@ bool batch_admit(struct batch *batch, struct request *request, struct error *err
         return false;
     size_t n_cached = sequence->tokens.count;
     memcpy(sequence->tokens.ids, prompt->ids, prompt->count * sizeof *prompt->ids);
+    sequence->images = request->images;
     struct slot *slot = free_slot(batch);
     *slot = (struct slot){request, sequence, n_cached, prompt->count};
     if (branch >= n_cached + LEAST_SHARED && branch > sequence->first_wanted)
@@ -93,6 +93,7 @@ bool batch_admit(struct batch *batch, struct request *request, struct error *err
 
 void batch_release(struct batch *batch, struct slot *slot)
 {
+    slot->sequence->images = NULL;
     prefix_cache_give_back(batch->cache, slot->sequence);
     *slot = (struct slot){0};
     batch->n_running--;
@@ -129,7 +130,7 @@ static struct slot *shortest_prompt(struct batch *batch)
 {
     struct slot *best = NULL;
     EACH_RUNNING (slot, batch)
-        if (count_unplanned(batch, slot) > 0 &&
+        if (count_unplanned(batch, slot) > 0 && !batch_awaits_images(batch, slot) &&
             (!best || place_in_line(batch, slot) < place_in_line(batch, best)))
             best = slot;
     return best;
@@ -257,6 +258,8 @@ static void advance(struct batch *batch, struct slot *slot)
 
 void batch_step(struct batch *batch)
 {
+    if (batch_advance_images(batch))
+        return;
     double started = clock_now_s();
     batch_plan_drafts(batch);
     double drafted = clock_now_s();
@@ -288,6 +291,7 @@ void batch_step(struct batch *batch)
         batch->owed_s -= elapsed_s;
     else
         batch->owed_s = n_answering > 0 && prompts_remain ? elapsed_s * ANSWERS_SHARE : 0;
+    batch->latest_step_s = elapsed_s;
     batch->busy_s += elapsed_s;
     batch->n_steps++;
 }

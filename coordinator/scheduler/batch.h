@@ -5,13 +5,17 @@
 #include "coordinator/scheduler/prefix_cache.h"
 #include "coordinator/scheduler/scheduler.h"
 
+/* The time that answers get to themselves after a step of a long prompt, against that step's. */
+#define ANSWERS_SHARE 0.25
+
 struct slot {
     struct request *request; /* NULL if the slot is free */
     struct sequence *sequence;
     size_t n_cached;
     size_t n_ids;  /* in the sequence's list: the prompt and the tokens chosen, computed or not */
     size_t branch; /* where another prompt left this one, so that a state is worth keeping; or 0 */
-    size_t n_passed_over; /* steps in a row that went to other prompts */
+    size_t n_passed_over;  /* steps in a row that went to other prompts */
+    size_t n_turns_waited; /* for its images */
     /* Its part of the step under way. */
     size_t n_rows, lane, last_row;
     struct draft draft, displaced; /* the latter by the head's, and judged all the same */
@@ -26,7 +30,8 @@ struct batch {
     struct prefix_cache *cache;
     size_t n_running;
     struct slot slots[SCHEDULER_MAX_SLOTS];
-    double owed_s; /* to steps without prompts */
+    double owed_s;        /* to steps without prompts */
+    double latest_step_s; /* 0 if the vision tower has had a turn since */
     uint64_t n_steps, n_prefilled, n_reused, n_decoded, n_drafted, n_accepted;
     double busy_s;
     struct error failure; /* of the latest step, or ERROR_NONE */
@@ -50,7 +55,8 @@ bool batch_admit(struct batch *batch, struct request *request, struct error *err
  * logits. It needs neither `progress` nor `end`, and its slot is never released. */
 struct slot *batch_adopt(struct batch *batch, struct request *request, struct sequence *sequence,
                          const float *logits);
-/* One step, after which some slots may be over. None may be before. */
+/* One step or a turn of the vision tower, after which some slots may be over. None may be before.
+ */
 void batch_step(struct batch *batch);
 /* Frees the slot. The caller ends the request. */
 void batch_release(struct batch *batch, struct slot *slot);

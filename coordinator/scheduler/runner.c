@@ -10,6 +10,7 @@
 #include "engine/base/units.h"
 #include "engine/formats/model_path.h"
 #include "engine/models/family.h"
+#include "engine/models/images.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -167,7 +168,8 @@ static bool start(struct runner *runner, const char *folder, const char *name,
         .available_bytes = memory_available(),
         /* The requests and sums for the workers are no larger than the step's own buffers. */
         .scratch_bytes = 2 * runner->n_lanes * runner->steps[0]->arena.total_bytes +
-                         runner->max_drafts * backup_bytes(runner->model, options),
+                         runner->max_drafts * backup_bytes(runner->model, options) +
+                         images_scratch_bytes(runner->model),
         .precision = trunk.precision,
         .context = (size_t)options->context,
         .prompt_positions = options->prompt_positions,

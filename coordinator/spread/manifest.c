@@ -10,7 +10,8 @@
 #include <sys/file.h>
 #include <unistd.h>
 
-#define MANIFEST_FORMAT 1
+/* The second has draft banks. A model without them is written in the first. */
+#define MANIFEST_FORMAT 2
 
 bool manifest_folder(const char *name, struct path *folder, struct error *err)
 {
@@ -93,13 +94,14 @@ static bool read_fields(struct manifest *manifest, const struct json *root, stru
     manifest->complete = json_flag(json_get(root, "complete"), false);
     manifest->n_shares = json_count(shares);
     manifest->n_banks = json_count(banks);
+    manifest->n_draft_banks = (size_t)json_int(json_get(root, "draft_banks"), 0);
     if (!path_format(&manifest->source, err, "%s", json_string(json_get(root, "source"), "")) ||
         !read_workers(json_get(root, "workers"), &manifest->workers, err))
         return false;
     manifest->n_staying = manifest->workers.count;
     if (format < 1 || !manifest->name[0] || !manifest->spread_id || manifest->n_staying == 0 ||
         manifest->n_shares > MAX_TARGETS || manifest->n_banks > MODEL_MAX_BANKS ||
-        !read_copies(manifest, root))
+        manifest->n_draft_banks > manifest->n_banks || !read_copies(manifest, root))
         return error_set(err, ERROR_INVALID, "a field is missing or out of range");
     for (size_t i = 0; i < manifest->n_shares; i++) {
         const struct json *share = json_at(shares, i);
@@ -173,7 +175,8 @@ static void write_worker_ids(struct buffer *out, const struct roster *roster)
 bool manifest_save(const struct manifest *manifest, struct error *err)
 {
     struct buffer out = {0};
-    buffer_printf(&out, "{\n  \"format\": %d,\n  \"name\": ", MANIFEST_FORMAT);
+    buffer_printf(
+        &out, "{\n  \"format\": %d,\n  \"name\": ", manifest->n_draft_banks ? MANIFEST_FORMAT : 1);
     json_append_string(&out, manifest->name, strlen(manifest->name));
     buffer_append_text(&out, ",\n  \"source\": ");
     json_append_string(&out, manifest->source.text, strlen(manifest->source.text));
@@ -198,7 +201,7 @@ bool manifest_save(const struct manifest *manifest, struct error *err)
                       "\", \"share\": %.17g, \"group\": %zu, \"copy_share\": %.17g}",
                       i ? "," : "", manifest->shares[i].drive_id, manifest->shares[i].share,
                       manifest->shares[i].group, manifest->shares[i].copy_share);
-    buffer_append_text(&out, "\n  ],\n  \"banks\": [");
+    buffer_printf(&out, "\n  ],\n  \"draft_banks\": %zu,\n  \"banks\": [", manifest->n_draft_banks);
     for (size_t i = 0; i < manifest->n_banks; i++) {
         const struct bank *bank = &manifest->banks[i];
         buffer_printf(

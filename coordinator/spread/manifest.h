@@ -33,7 +33,7 @@ struct manifest {
     size_t n_staying;
     size_t n_shares;
     struct drive_share shares[MAX_TARGETS];
-    size_t n_banks;
+    size_t n_banks, n_draft_banks; /* all, and the last of those */
     struct bank banks[MODEL_MAX_BANKS];
 };
 

@@ -26,7 +26,7 @@ struct spread {
     /* The checkpoint or, if it is not needed or not to be had, the trunk that was kept. */
     struct source *source;
     struct model *model;
-    bool has_experts;
+    bool has_experts, copies_trunk;
     struct error why_no_experts;
 
     struct crew crew;
@@ -87,10 +87,18 @@ static void close_model(struct spread *spread)
     spread->source = NULL;
 }
 
+static bool has_recorded_banks(const struct model *model, const struct manifest *manifest)
+{
+    bool same = model_bank_count(model) == manifest->n_banks;
+    for (size_t i = 0; same && i < manifest->n_banks; i++)
+        same = bank_hash(0, &model->banks[i]) == bank_hash(0, &manifest->banks[i]);
+    return same;
+}
+
 static bool adopt_checkpoint(struct spread *spread, const char *origin, struct error *err)
 {
     struct manifest *manifest = spread->manifest;
-    const struct model *model = spread->model;
+    struct model *model = spread->model;
     uint64_t fingerprint;
     if (!model_fingerprint(model, &fingerprint, err))
         return false;
@@ -101,7 +109,20 @@ static bool adopt_checkpoint(struct spread *spread, const char *origin, struct e
                          "run `shimmer rm %s` first",
                          manifest->name, manifest->source.text, manifest->fingerprint, origin,
                          fingerprint, manifest->name);
+    /* The workers' stores keep the banks that they began with. */
+    if (!spread->is_new && manifest->n_draft_banks == 0 && model->n_draft_banks > 0) {
+        log_info("%s stays without the model's own drafter; a spread under a new name has it",
+                 manifest->name);
+        model_drop_drafter(model);
+        model->n_draft_banks = 0;
+    }
+    if (!spread->is_new && !has_recorded_banks(model, manifest))
+        return error_set(err, ERROR_INVALID,
+                         "%.300s lacks the drafter that %s was spread with; give the checkpoint "
+                         "that it came from, %.300s",
+                         origin, manifest->name, manifest->source.text);
     manifest->fingerprint = fingerprint;
+    manifest->n_draft_banks = model->n_draft_banks;
     manifest->n_banks = model_bank_count(model);
     memcpy(manifest->banks, model->banks, sizeof manifest->banks);
     struct path absolute;
@@ -347,7 +368,10 @@ static bool check_trunk_room(struct spread *spread, uint64_t *bytes, struct erro
         manifest->trunk_checksum = 0;
         manifest->complete = false;
     }
-    *bytes = manifest->trunk_checksum ? 0 : trunk_copy_bytes_left(spread->model, folder);
+    spread->copies_trunk =
+        !manifest->trunk_checksum || (spread->request->origin && spread->has_experts &&
+                                      trunk_copy_has_more(spread->model, folder));
+    *bytes = spread->copies_trunk ? trunk_copy_bytes_left(spread->model, folder) : 0;
     if (!folder_free_bytes(folder, &free_bytes, err))
         return false;
     return *bytes <= free_bytes ||
@@ -377,7 +401,7 @@ static bool keep_trunk(struct spread *spread, struct error *err)
 {
     struct manifest *manifest = spread->manifest;
     const char *folder = manifest->folder.text;
-    return manifest->trunk_checksum ||
+    return !spread->copies_trunk ||
            (trunk_copy(spread->model, folder, err) &&
             trunk_checksum(folder, &manifest->trunk_checksum, err) && manifest_save(manifest, err));
 }

@@ -39,13 +39,20 @@ static int compare_tensors(const void *a, const void *b)
                           &(struct extent){y->offset, y->file});
 }
 
+static void list_tensors(const struct trunk_entry *entries, size_t count, struct buffer *tensors)
+{
+    for (size_t i = 0; i < count; i++)
+        for (int plane = 0; plane < PLANE_COUNT && entries[i].tensors[plane]; plane++)
+            buffer_append(tensors, &entries[i].tensors[plane], sizeof(void *));
+}
+
 /* Lists the tensors in the source's order, and writes the header that describes them. */
 static bool lay_out(struct copy *copy, struct error *err)
 {
     const struct model *model = copy->model;
-    for (size_t i = 0; i < model->n_all_entries; i++)
-        for (int plane = 0; plane < PLANE_COUNT && model->entries[i].tensors[plane]; plane++)
-            buffer_append(&copy->tensors, &model->entries[i].tensors[plane], sizeof(void *));
+    list_tensors(model->entries, model->n_entries, &copy->tensors);
+    for (const struct extra *extra = model->extras; extra < model->extras + EXTRA_COUNT; extra++)
+        list_tensors(model->entries + extra->first, extra->n_entries, &copy->tensors);
     if (!buffer_check(&copy->tensors, "the trunk's header", err))
         return false;
     const struct tensor **tensors = (const struct tensor **)copy->tensors.data;
@@ -79,32 +86,63 @@ static bool lay_out(struct copy *copy, struct error *err)
     return true;
 }
 
-static uint64_t resume_offset(const char *path)
+static void copy_free(struct copy *copy)
 {
-    struct stat status;
-    if (stat(path, &status) != 0 || status.st_size == 0)
+    free(copy->block);
+    buffer_free(&copy->header);
+    buffer_free(&copy->tensors);
+}
+
+/* A copy that was begun with other tensors, as by a release that kept fewer, starts again. */
+static uint64_t resume_offset(const struct copy *copy, const char *path)
+{
+    struct error ignored;
+    struct buffer header = {0};
+    uint64_t size;
+    int fd = file_open(path, &size, &ignored);
+    if (fd < 0)
         return 0;
-    return ((uint64_t)status.st_size - 1) / SYNC_BYTES * SYNC_BYTES;
+    bool is_ours = buffer_extend(&header, copy->header.size) &&
+                   file_read_at(fd, path, 0, header.data, header.size, &ignored) &&
+                   memcmp(header.data, copy->header.data, header.size) == 0;
+    close(fd);
+    buffer_free(&header);
+    uint64_t done = is_ours ? (size - 1) / SYNC_BYTES * SYNC_BYTES : 0;
+    return done < copy->size ? done : 0;
 }
 
 uint64_t trunk_copy_bytes_left(const struct model *model, const char *folder)
 {
+    struct copy copy = {.model = model};
+    struct path path;
+    struct error ignored;
     uint64_t bytes = 0;
-    for (size_t i = 0; i < model->n_all_entries; i++) {
-        for (int plane = 0; plane < PLANE_COUNT && model->entries[i].tensors[plane]; plane++) {
-            const struct tensor *tensor = model->entries[i].tensors[plane];
-            for (uint64_t at = 0; at < tensor->size; at += BLOCK_BYTES) {
-                size_t size = min_size(BLOCK_BYTES, tensor->size - at);
-                if (!source_is_hole(model->source, tensor->file, tensor->offset + at, size))
+    if (lay_out(&copy, &ignored) && path_format(&path, &ignored, "%s/" PARTIAL_FILE, folder)) {
+        const struct tensor **tensors = (const struct tensor **)copy.tensors.data;
+        for (size_t i = 0; i < copy.tensors.size / sizeof(void *); i++) {
+            for (uint64_t at = 0; at < tensors[i]->size; at += BLOCK_BYTES) {
+                size_t size = min_size(BLOCK_BYTES, tensors[i]->size - at);
+                if (!source_is_hole(model->source, tensors[i]->file, tensors[i]->offset + at, size))
                     bytes += size;
             }
         }
+        bytes -= min_size(bytes, resume_offset(&copy, path.text));
     }
-    struct path path;
-    struct error ignored;
-    if (path_format(&path, &ignored, "%s/" PARTIAL_FILE, folder))
-        bytes -= min_size(bytes, resume_offset(path.text));
+    copy_free(&copy);
     return bytes;
+}
+
+bool trunk_copy_has_more(const struct model *model, const char *folder)
+{
+    struct copy copy = {.model = model};
+    struct path path;
+    struct stat status;
+    struct error ignored;
+    bool has_more = lay_out(&copy, &ignored) &&
+                    path_format(&path, &ignored, "%s/" TRUNK_FILE, folder) &&
+                    stat(path.text, &status) == 0 && (uint64_t)status.st_size < copy.size;
+    copy_free(&copy);
+    return has_more;
 }
 
 /* Runs of zeros are left as holes. */
@@ -157,8 +195,7 @@ static bool write_trunk(struct copy *copy, const char *folder, struct error *err
     if (!lay_out(copy, err) || !path_format(&copy->path, err, "%s/" PARTIAL_FILE, folder) ||
         !path_format(&whole, err, "%s/" TRUNK_FILE, folder))
         return false;
-    uint64_t done = resume_offset(copy->path.text);
-    done = done < copy->size ? done : 0;
+    uint64_t done = resume_offset(copy, copy->path.text);
     copy->fd = open(copy->path.text, O_WRONLY | O_CREAT | O_CLOEXEC, 0666);
     if (copy->fd < 0)
         return error_errno(err, errno, "cannot write %s", copy->path.text);
@@ -198,9 +235,7 @@ bool trunk_copy(const struct model *model, const char *folder, struct error *err
     struct copy copy = {.model = model, .block = malloc(BLOCK_BYTES)};
     bool ok = (copy.block || error_no_memory(err, "copying the trunk")) &&
               copy_side_files(model->source, folder, err) && write_trunk(&copy, folder, err);
-    free(copy.block);
-    buffer_free(&copy.header);
-    buffer_free(&copy.tensors);
+    copy_free(&copy);
     return ok;
 }
 

@@ -90,7 +90,6 @@ bool binder_finish(struct binder *binder)
                    !binder->request->banks || model_bank_count(model) == binder->request->n_banks,
                    "it has fewer layers of experts than when the model was spread");
     model->entries = (const struct trunk_entry *)model->entry_table.data;
-    model->n_all_entries = count_entries(model);
     model->regions = (const struct state_region *)model->region_table.data;
     model->n_regions = count_regions(model);
     return !binder->failed;

@@ -71,7 +71,7 @@ struct model {
     struct bank banks[MODEL_MAX_BANKS];
     struct expert_place *places[MODEL_MAX_BANKS]; /* [n_experts], if the checkpoint has them */
 
-    size_t n_entries, n_all_entries;  /* the trunk's; and with the extras', which follow */
+    size_t n_entries;                 /* the trunk's, which the extras' follow */
     size_t n_regions, n_main_regions; /* all; and without the drafter's, which come last */
     struct extra extras[EXTRA_COUNT];
     const struct trunk_entry *entries;

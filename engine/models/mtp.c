@@ -78,7 +78,8 @@ static bool observe(struct step *step, struct error *err)
         const struct step_row *row = &step->rows[i];
         struct note *note = note_of(row->sequence, row->position - 1);
         if (row->position > 0 && note->end == row->position) {
-            shifted.rows[shifted.n_rows] = (struct step_row){row->sequence, row->position - 1, row->token};
+            shifted.rows[shifted.n_rows] =
+                (struct step_row){row->sequence, row->position - 1, row->token};
             join(&shifted, shifted.n_rows++, note->output, decoder->final_norm);
         }
         note = note_of(row->sequence, row->position);
@@ -104,11 +105,9 @@ static void embed(struct step *step)
         struct step_row *row = &step->rows[i];
         row->position--;
         if (step->pass == 0)
-            join(step, i, note_of(row->sequence, row->position)->output,
-                 decoder->final_norm);
+            join(step, i, note_of(row->sequence, row->position)->output, decoder->final_norm);
         else
-            join(step, i, scratch->stream + i * decoder->ffn.hidden,
-                 mtp_of(step)->output_norm);
+            join(step, i, scratch->stream + i * decoder->ffn.hidden, mtp_of(step)->output_norm);
     }
     step_multiply(step, scratch->stream, &mtp_of(step)->projection, scratch->joined, step->n_rows);
     begin_mixer(step);

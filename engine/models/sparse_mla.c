@@ -262,7 +262,8 @@ static bool attend(struct step *step, const void *weights, void *memory, const f
     const struct scratch *scratch = memory;
     const struct row_work work = {layer->shape, scratch, layer};
     mla_project(step, &layer->mla, &scratch->mla, x);
-    if (layer->has_indexer && !repeats_selection(step, layer->shape) && !select_positions(step, &work, x, err))
+    if (layer->has_indexer && !repeats_selection(step, layer->shape) &&
+        !select_positions(step, &work, x, err))
         return false;
     step_each_row(step, finish_row, &work);
     if (!mla_attend(step, &layer->mla, &scratch->mla, scratch->attended, err))

@@ -178,6 +178,20 @@ static void keep_window(const struct step *step, size_t layer_id)
     }
 }
 
+static void pack_window_items(struct step *step, const struct deepseek_layer *layer)
+{
+    struct scratch *scratch = step->scratch;
+    step_multiply(step, scratch->kv, &layer->wkv, scratch->x, scratch->n_active);
+    deepseek_each_slot(step, pack_window_item, layer);
+}
+
+void deepseek_fill_window(struct step *step, size_t layer_id)
+{
+    const struct deepseek *net = step->model->weights;
+    pack_window_items(step, &net->layers[layer_id]);
+    keep_window(step, layer_id);
+}
+
 static void drop_unneeded_rows(struct step *step, size_t layer_id)
 {
     struct scratch *scratch = step->scratch;
@@ -262,6 +276,27 @@ static void finish_queries(struct step *step, size_t slot, const void *context)
     };
 }
 
+/* A row of DSpark's block sees the window as it was before the block, and all the block's rows,
+ * which are not kept. */
+static bool attend_in_blocks(struct step *step, const struct deepseek_layer *layer,
+                             struct error *err)
+{
+    const struct deepseek *net = step->model->weights;
+    struct scratch *scratch = step->scratch;
+    struct sparse_attention_shape shape = net->attention;
+    shape.entry_packing = shape.window_packing;
+    size_t block = dspark_of(step->model)->head.block;
+    for (size_t row = 0; row < step->n_rows; row++) {
+        struct history window = window_of(step, layer, row - row % block);
+        const uint8_t *items = window.newest;
+        window.position--;
+        window.newest = window.ring + window.position % window.n_slots * window.item_bytes;
+        scratch->attention_rows[row] = (struct sparse_attention_row){window, items, NULL, block};
+    }
+    return sparse_attention_forward(step->compute, &shape, layer->sinks, scratch->attention_rows,
+                                    step->n_rows, scratch->wide, err);
+}
+
 /* The values were keys too, so they come out rotated. */
 static void unrotate_heads(struct step *step, size_t slot, const void *context)
 {
@@ -308,8 +343,7 @@ bool deepseek_attend(struct step *step, size_t layer_id, struct error *err)
     struct scratch *scratch = step->scratch;
     if (deepseek_writes_memory(layer))
         write_memory(step, &layer->own_memory);
-    step_multiply(step, scratch->kv, &layer->wkv, scratch->x, scratch->n_active);
-    deepseek_each_slot(step, pack_window_item, layer);
+    pack_window_items(step, layer);
 
     drop_unneeded_rows(step, layer_id);
     size_t n_active = scratch->n_active;
@@ -320,10 +354,14 @@ bool deepseek_attend(struct step *step, size_t layer_id, struct error *err)
         return false;
     step_multiply(step, scratch->wide, &layer->wq_b, scratch->q_low_rank, n_active);
     deepseek_each_slot(step, finish_queries, layer);
-    if (!sparse_attention_forward(step->compute, &net->attention, layer->sinks,
-                                  scratch->attention_rows, n_active, scratch->wide, err))
+    bool is_stage = layer_id >= step->model->n_layers;
+    if (!(is_stage
+              ? attend_in_blocks(step, layer, err)
+              : sparse_attention_forward(step->compute, &net->attention, layer->sinks,
+                                         scratch->attention_rows, n_active, scratch->wide, err)))
         return false;
-    keep_window(step, layer_id);
+    if (!is_stage)
+        keep_window(step, layer_id);
     deepseek_each_slot(step, unrotate_heads, layer);
     project_heads(step, layer);
     return true;

@@ -144,28 +144,29 @@ static void bind_attention(struct walk *walk, struct deepseek_layer *layer)
     projection(walk, &layer->wo_b, net->hidden, low_rank, names->wo_b);
 }
 
-static void bind_experts(struct walk *walk, struct deepseek_layer *layer)
+static void bind_experts(struct walk *walk, struct deepseek_layer *layer,
+                         const struct bank *experts)
 {
     struct binder *binder = walk->binder;
     const struct deepseek *net = walk->net;
     const struct deepseek_names *names = &walk->names;
     bind_hyper(walk, &layer->ffn_hyper, hyper_logit_count(&net->hyper), 3, names->ffn_hyper);
     vector(walk, &layer->ffn_norm, net->hidden, names->ffn_norm);
-    sensitive(walk, &layer->gate, net->experts.n_experts, net->hidden, names->gate);
+    sensitive(walk, &layer->gate, experts->n_experts, net->hidden, names->gate);
     if (layer->routes_by_token)
         bind_integers(binder, &layer->token_experts, binder->model->vocab * binder->model->top_k,
                       "%s%s", walk->prefix, names->token_experts);
     else
-        vector(walk, &layer->router.bias, net->experts.n_experts, names->gate_bias);
+        vector(walk, &layer->router.bias, experts->n_experts, names->gate_bias);
 
     for (int which = 0; which < EXPERT_MATRIX_COUNT; which++) {
-        struct matrix shape = bank_matrix(&net->experts, which, net->shared_width);
+        struct matrix shape = bank_matrix(experts, which, net->shared_width);
         projection(walk, &layer->shared.matrices[which], shape.rows, shape.cols,
                    names->shared[which]);
     }
-    layer->shared.activation = net->experts.activation;
+    layer->shared.activation = experts->activation;
     binder->assumed_type = walk->expert_type;
-    layer->bank = bind_bank(binder, &net->experts, names->experts, "%s", walk->prefix);
+    layer->bank = bind_bank(binder, experts, names->experts, "%s", walk->prefix);
 }
 
 void deepseek_bind(struct binder *binder, enum deepseek_version version)
@@ -185,7 +186,7 @@ void deepseek_bind(struct binder *binder, enum deepseek_version version)
         if (layer->has_engram)
             bind_engram(&walk, layer);
         bind_attention(&walk, layer);
-        bind_experts(&walk, layer);
+        bind_experts(&walk, layer, &net->experts);
     }
     walk.prefix[0] = '\0';
     if (version == DEEPSEEK_V4)
@@ -195,6 +196,34 @@ void deepseek_bind(struct binder *binder, enum deepseek_version version)
     if (!tied)
         bind_matrix(binder, &net->own_head, model->vocab, net->hidden, "%s", walk.names.head);
     net->head = tied ? &net->embedding : &net->own_head;
+}
+
+const void *deepseek_bind_dspark(struct binder *binder)
+{
+    const struct model *model = binder->model;
+    if (model->checkpoint && !binder_has_tensor(binder, "mtp.0.main_proj.weight"))
+        return NULL;
+    struct dspark *dspark = deepseek_configure_dspark(binder);
+    if (!dspark)
+        return NULL;
+    struct deepseek *net = model->weights;
+    struct walk walk = {binder, net, deepseek_names(binder), .prefix = "mtp.0."};
+    assume_types(&walk);
+    projection(&walk, &dspark->main_proj, net->hidden, dspark->n_taps * net->hidden,
+               "main_proj.weight");
+    vector(&walk, &dspark->main_norm, net->hidden, "main_norm.weight");
+    for (size_t stage = 0; stage < dspark->head.n_layers; stage++) {
+        snprintf(walk.prefix, sizeof walk.prefix, "mtp.%zu.", stage);
+        bind_attention(&walk, &net->layers[model->n_layers + stage]);
+        bind_experts(&walk, &net->layers[model->n_layers + stage], &dspark->experts);
+    }
+    vector(&walk, &dspark->final_norm, net->hidden, "norm.weight");
+    sensitive(&walk, &dspark->markov_embedding, model->vocab, dspark->rank,
+              "markov_head.embed.weight");
+    sensitive(&walk, &dspark->markov_head, model->vocab, dspark->rank, "markov_head.head.weight");
+    sensitive(&walk, &dspark->confidence, 1, net->hidden + dspark->rank,
+              "confidence_head.proj.weight");
+    return dspark;
 }
 
 const void *deepseek_bind_vision(struct binder *binder)

@@ -278,7 +278,8 @@ struct deepseek *deepseek_configure(struct binder *binder, enum deepseek_version
     model->max_positions = config_size(binder, "max_position_embeddings", 1 << 20, 1 << 24);
     model->top_k = config_size(binder, "num_experts_per_tok", REQUIRED_SIZE, ROUTER_MAX_TOP_K);
     struct deepseek *net = model->weights = binder_alloc(binder, 1, sizeof *net);
-    struct deepseek_layer *layers = binder_alloc(binder, model->n_layers, sizeof *layers);
+    struct deepseek_layer *layers =
+        binder_alloc(binder, model->n_layers + DSPARK_MAX_STAGES, sizeof *layers);
     if (!net || !layers)
         return NULL;
     net->version = version;
@@ -301,4 +302,38 @@ struct deepseek *deepseek_configure(struct binder *binder, enum deepseek_version
         configure_v4_layers(binder, net);
     }
     return binder->failed ? NULL : net;
+}
+
+struct dspark *deepseek_configure_dspark(struct binder *binder)
+{
+    const struct model *model = binder->model;
+    struct deepseek *net = model->weights;
+    size_t n_stages = config_count(binder, "num_nextn_predict_layers", 0, DSPARK_MAX_STAGES);
+    struct dspark *dspark = n_stages > 0 ? binder_alloc(binder, 1, sizeof *dspark) : NULL;
+    if (!dspark)
+        return NULL;
+    dspark->head =
+        dspark_head(n_stages, config_size(binder, "dspark_block_size", REQUIRED_SIZE, MAX_DRAFTS));
+    dspark->rank = config_size(binder, "dspark_markov_rank", REQUIRED_SIZE, net->hidden);
+    dspark->noise_token =
+        (int32_t)config_count(binder, "dspark_noise_token_id", REQUIRED_SIZE, model->vocab - 1);
+    for (size_t id = 0; id < model->n_layers && dspark->n_taps < DSPARK_MAX_TAPS; id++)
+        if (config_lists(binder, "dspark_target_layer_ids", id))
+            dspark->tapped_layers[dspark->n_taps++] = id;
+    config_require(binder,
+                   dspark->n_taps > 0 &&
+                       dspark->n_taps == json_count(config_get(binder, "dspark_target_layer_ids")),
+                   "dspark_target_layer_ids must list from 1 to 8 different layers");
+
+    struct router router = net->layers[0].router;
+    router.n_experts =
+        config_size(binder, "dspark_n_routed_experts", router.n_experts, router.n_experts);
+    router.top_k = config_size(binder, "dspark_num_experts_per_tok", router.top_k, router.top_k);
+    const char *broken_rule = router_broken_rule(&router);
+    config_require(binder, !broken_rule, broken_rule);
+    dspark->experts = net->experts;
+    dspark->experts.n_experts = (uint32_t)router.n_experts;
+    for (size_t stage = 0; stage < n_stages; stage++)
+        net->layers[model->n_layers + stage].router = router;
+    return binder->failed ? NULL : dspark;
 }

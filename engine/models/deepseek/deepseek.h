@@ -9,6 +9,7 @@
 #include "engine/blocks/indexer.h"
 #include "engine/blocks/shared_expert.h"
 #include "engine/blocks/sparse_attention.h"
+#include "engine/models/deepseek/dspark.h"
 #include "engine/models/family.h"
 
 enum deepseek_version {
@@ -82,7 +83,7 @@ struct deepseek {
     const struct matrix *head;
     struct hyper_weights head_hyper; /* V4 only */
     const float *final_norm;
-    struct deepseek_layer *layers;
+    struct deepseek_layer *layers; /* and after them DSpark's stages */
 };
 
 static inline bool deepseek_writes_memory(const struct deepseek_layer *layer)
@@ -92,6 +93,9 @@ static inline bool deepseek_writes_memory(const struct deepseek_layer *layer)
 
 /* NULL if the config is wrong. */
 struct deepseek *deepseek_configure(struct binder *binder, enum deepseek_version version);
+/* NULL if the config has no DSpark, or is wrong. */
+struct dspark *deepseek_configure_dspark(struct binder *binder);
 void deepseek_bind(struct binder *binder, enum deepseek_version version);
+const void *deepseek_bind_dspark(struct binder *binder);
 const void *deepseek_bind_vision(struct binder *binder);
 bool deepseek_load(struct model *model, struct error *err);

@@ -191,20 +191,25 @@ static void embed_row(struct step *step, size_t row, const void *context)
     rope_turns(&net->memory_rope, step->rows[row].position, carried->memory_turns);
 }
 
-static bool embed(struct step *step, struct error *err)
+void deepseek_embed_rows(struct step *step)
 {
-    const struct deepseek *net = step->model->weights;
     struct scratch *scratch = step->scratch;
-    for (size_t id = 0; id < step->model->n_layers; id++)
-        if (net->layers[id].has_engram && !request_table_rows(step, id, err))
-            return false;
     scratch->n_active = step->n_rows;
     for (size_t row = 0; row < step->n_rows; row++) {
         bool continues = row > 0 && step->rows[row].sequence == step->rows[row - 1].sequence;
         scratch->carried[row].n_before = continues ? scratch->carried[row - 1].n_before + 1 : 0;
         scratch->active[row] = row;
     }
-    step_each_row(step, embed_row, net);
+    step_each_row(step, embed_row, step->model->weights);
+}
+
+static bool embed(struct step *step, struct error *err)
+{
+    const struct deepseek *net = step->model->weights;
+    for (size_t id = 0; id < step->model->n_layers; id++)
+        if (net->layers[id].has_engram && !request_table_rows(step, id, err))
+            return false;
+    deepseek_embed_rows(step);
     return true;
 }
 
@@ -217,6 +222,7 @@ static bool before_experts(struct step *step, size_t layer_id, struct error *err
         return true;
     if (layer->has_engram && !recall(step, layer, err))
         return false;
+    dspark_tap(step, layer_id);
 
     open_sublayer(step, &layer->attn_hyper, layer->attn_norm);
     if (!deepseek_attend(step, layer_id, err))
@@ -257,7 +263,8 @@ static bool after_experts(struct step *step, size_t layer_id, struct error *err)
     return true;
 }
 
-static void logits(struct step *step, size_t first, size_t n_rows, float *out)
+void deepseek_project_logits(struct step *step, const float *norm, size_t first, size_t n_rows,
+                             float *out)
 {
     const struct deepseek *net = step->model->weights;
     struct scratch *scratch = step->scratch;
@@ -273,8 +280,14 @@ static void logits(struct step *step, size_t first, size_t n_rows, float *out)
     for (size_t i = 0; i < n_rows; i++)
         hyper_collapse(step->compute, &net->hyper, carried[i].streams, carried[i].mix.pre,
                        scratch->x + i * net->hidden);
-    step_rms_norm(step, scratch->x, scratch->x, net->final_norm, net->eps, n_rows, net->hidden);
+    step_rms_norm(step, scratch->x, scratch->x, norm, net->eps, n_rows, net->hidden);
     step_multiply(step, out, net->head, scratch->x, n_rows);
+}
+
+static void logits(struct step *step, size_t first, size_t n_rows, float *out)
+{
+    const struct deepseek *net = step->model->weights;
+    deepseek_project_logits(step, net->final_norm, first, n_rows, out);
 }
 
 static void bind_v4(struct binder *binder)
@@ -287,14 +300,15 @@ static void bind_v41(struct binder *binder)
     deepseek_bind(binder, DEEPSEEK_V41);
 }
 
-#define DEEPSEEK_FAMILY(type, bind_function, bind_vision)                                          \
+#define DEEPSEEK_FAMILY(type, bind_function, bind_drafter, bind_vision)                            \
     {                                                                                              \
-        .model_type = (type), .bind = (bind_function), .bind_extra[EXTRA_VISION] = (bind_vision),  \
+        .model_type = (type), .bind = (bind_function),                                             \
+        .bind_extra[EXTRA_DRAFTER] = (bind_drafter), .bind_extra[EXTRA_VISION] = (bind_vision),    \
         .load = deepseek_load, .prepare = deepseek_prepare, .embed = embed,                        \
         .before_experts = before_experts, .beside_experts = beside_experts,                        \
         .guess_routes = guess_routes, .after_experts = after_experts, .logits = logits,            \
     }
 
-const struct family deepseek_v4_family = DEEPSEEK_FAMILY("deepseek_v4", bind_v4, NULL);
+const struct family deepseek_v4_family = DEEPSEEK_FAMILY("deepseek_v4", bind_v4, NULL, NULL);
 const struct family deepseek_v41_family =
-    DEEPSEEK_FAMILY("deepseek_v41", bind_v41, deepseek_bind_vision);
+    DEEPSEEK_FAMILY("deepseek_v41", bind_v41, deepseek_bind_dspark, deepseek_bind_vision);

@@ -61,6 +61,11 @@ void *deepseek_prepare(struct step *step)
             .attention_rows = per_row(step, sizeof(struct sparse_attention_row)),
             .shared = shared_expert_scratch_new(&step->arena, step->max_rows, hidden),
         };
+    const struct dspark *dspark = dspark_of(step->model);
+    if (scratch && dspark) {
+        scratch->taps = step_buffer(step, dspark->main_proj.cols);
+        scratch->markov_logits = arena_alloc(&step->arena, step->model->vocab, sizeof(float));
+    }
     return scratch;
 }
 
@@ -91,14 +96,20 @@ static bool reaches_wanted(const struct step *step, size_t n_windows, const stru
     return row->position + n_windows * (net->attention.window - 1) >= row->first_wanted;
 }
 
-bool deepseek_needs_input(const struct step *step, size_t layer_id, const struct step_row *row)
+static bool model_needs(const struct step *step, size_t layer_id, const struct step_row *row)
 {
     const struct deepseek *net = step->model->weights;
     return layer_id <= net->last_writer ||
            reaches_wanted(step, step->model->n_layers - layer_id, row);
 }
 
+bool deepseek_needs_input(const struct step *step, size_t layer_id, const struct step_row *row)
+{
+    return layer_id < step->model->n_layers ? model_needs(step, layer_id, row)
+                                            : reaches_wanted(step, 1, row);
+}
+
 bool deepseek_needs_output(const struct step *step, size_t layer_id, const struct step_row *row)
 {
-    return deepseek_needs_input(step, layer_id + 1, row);
+    return layer_id >= step->model->n_layers || model_needs(step, layer_id + 1, row);
 }

@@ -29,6 +29,7 @@ struct scratch {
     float *kv, *gates, *latents, *keys;
     float *q_low_rank, *index_queries, *index_weights;
     float *group_in, *group_out, *o_low_rank;
+    float *taps, *markov_logits; /* for DSpark: [row][n_taps][hidden], and [vocab] */
     uint64_t *table_row_ids;
     struct indexer_row *indexer_rows;
     struct sparse_attention_row *attention_rows;
@@ -58,3 +59,10 @@ bool deepseek_needs_output(const struct step *step, size_t layer_id, const struc
 
 /* The attention sublayer, from x to update. It drops the rows whose output is not needed. */
 bool deepseek_attend(struct step *step, size_t layer_id, struct error *err);
+/* Puts the active rows in a layer's window, from x, and attends to nothing. */
+void deepseek_fill_window(struct step *step, size_t layer_id);
+/* From the tokens to the streams, with every row active. */
+void deepseek_embed_rows(struct step *step);
+/* out[n_rows][vocab], for the rows from `first`, with this final norm. */
+void deepseek_project_logits(struct step *step, const float *norm, size_t first, size_t n_rows,
+                             float *out);
