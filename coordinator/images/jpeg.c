@@ -131,7 +131,7 @@ bool jpeg_read(struct span file, struct picture *picture, struct orientations *f
         return false;
     size_t n_pixels = picture->width * picture->height;
     enum TJPF format = layout.n_components == 4 ? TJPF_CMYK : TJPF_RGB;
-    picture->rgb = calloc(n_pixels, (size_t)tjPixelSize[format]);
+    picture->rgb = calloc(max_size(n_pixels, 1), (size_t)tjPixelSize[format]);
     tjhandle decoder = picture->rgb ? tjInitDecompress() : NULL;
     if (!decoder)
         return error_no_memory(err, "its pixels");
