@@ -135,10 +135,7 @@ bool adapt_request(const struct served_model *model, const struct order *order, 
         if (strcmp(m.key, "messages") == 0 || (hides_tools && strcmp(m.key, "tools") == 0) ||
             (effort && strcmp(m.key, "reasoning_effort") == 0))
             continue;
-        buffer_append_text(&text, ",");
-        json_append_string(&text, m.key, strlen(m.key));
-        buffer_append_text(&text, ":");
-        json_append_value(&text, m.value);
+        copy_member(&text, &m);
     }
     buffer_append_text(&text, "}");
     if (buffer_check(&text, "the request", err))

@@ -7,12 +7,6 @@
  * would keep the whole conversation from ever being found in the prefix cache. */
 #define BILLING_LINE "x-anthropic-billing-header:"
 
-/* A message's content, gathered both ways: it is sent as parts only if it has an image. */
-struct content {
-    struct buffer text, parts;
-    bool has_image;
-};
-
 /* Messages in a row that have one role, which make one turn. */
 struct turn {
     const char *role;
@@ -27,27 +21,13 @@ struct translation {
     struct api_error *error;
 };
 
-static void add_text(struct content *content, const char *text, size_t size)
-{
-    if (size == 0)
-        return;
-    buffer_append_text(&content->text, content->text.size ? "\n\n" : "");
-    buffer_append(&content->text, text, size);
-    begin_element(&content->parts, "{\"type\":\"text\",\"text\":");
-    json_append_string(&content->parts, text, size);
-    buffer_append_text(&content->parts, "}");
-}
-
-static void add_string(struct content *content, const struct json *string)
-{
-    add_text(content, json_string(string, ""), json_string_size(string));
-}
-
 static bool add_image(struct content *content, const struct json *source, struct api_error *error)
 {
     bool is_url = has_type(source, "url");
     if (!is_url && !has_type(source, "base64"))
-        return field_unsupported(error, "messages", "an image's 'source' must be base64 or a url");
+        return field_unsupported(error, "messages",
+                                 "an image's 'source' must be base64: the server stores no files, "
+                                 "and fetches nothing");
     if (!need(source, is_url ? "url" : "data", JSON_STRING, error) ||
         (!is_url && !need(source, "media_type", JSON_STRING, error)))
         return false;
@@ -55,10 +35,7 @@ static bool add_image(struct content *content, const struct json *source, struct
     if (!is_url)
         buffer_printf(&url, "data:%s;base64,", json_string(json_get(source, "media_type"), ""));
     append_text_of(&url, json_get(source, is_url ? "url" : "data"));
-    begin_element(&content->parts, "{\"type\":\"image_url\",\"image_url\":{\"url\":");
-    pour_string(&content->parts, &url);
-    buffer_append_text(&content->parts, "}}");
-    content->has_image = true;
+    add_image_url(content, &url);
     return true;
 }
 
@@ -112,23 +89,6 @@ static bool add_blocks(struct content *content, const struct json *blocks, struc
         if (!add_block(content, json_at(blocks, i), error))
             return error_context(&error->err, "content[%zu]", i);
     return check_blocks(blocks, error);
-}
-
-/* Leaves the message's object open, and the content empty. */
-static void begin_message(struct buffer *messages, const char *role, struct content *content)
-{
-    begin_element(messages, "{\"role\":");
-    buffer_printf(messages, "\"%s\",\"content\":", role);
-    if (content->has_image) {
-        buffer_append_text(messages, "[");
-        pour(messages, &content->parts);
-        buffer_append_text(messages, "]");
-    } else {
-        pour_string(messages, &content->text);
-    }
-    buffer_free(&content->text);
-    buffer_free(&content->parts);
-    content->has_image = false;
 }
 
 /* Results go out at once, and so come straight after their calls, before the user's own words. */

@@ -13,6 +13,10 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 
+/* A small file may become megabytes of pixels, about 5 KB for each position, which are kept until
+ * the answer ends. The most that one request can bring is allowed for all of them together. */
+#define MAX_IMAGE_POSITIONS ((size_t)MAX_IMAGES * 1024)
+
 #define OWNER_OF(pointer, member)                                                                  \
     ((struct completion *)((char *)(pointer)-offsetof(struct completion, member)))
 
@@ -31,6 +35,7 @@ struct completion {
     void *context;
     atomic_bool is_unwanted; /* tells the preparer so */
     bool is_submitted, lost_news;
+    size_t n_image_positions; /* its share of the service's */
     double started_s;
     struct parcel parcel;
 
@@ -54,6 +59,7 @@ static void release(struct shared_order *shared)
 
 static void completion_free(struct completion *completion)
 {
+    completion->service->n_image_positions -= completion->n_image_positions;
     turn_free(&completion->turn);
     release(completion->shared);
     free(completion);
@@ -177,6 +183,18 @@ static void prepare(struct parcel *parcel)
         turn_prepare(&completion->turn, completion->prompt_index, &completion->error);
 }
 
+static bool hold_images(struct completion *completion)
+{
+    size_t *held = &completion->service->n_image_positions;
+    size_t count = images_positions(&completion->turn.input.images);
+    if (count > 0 && *held > 0 && *held + count > MAX_IMAGE_POSITIONS)
+        return api_refuse(&completion->error, 429, "rate_limit_exceeded", NULL,
+                          "too many images are waiting; try again shortly");
+    completion->n_image_positions = count;
+    *held += count;
+    return true;
+}
+
 static void submit(struct completion *completion)
 {
     struct scheduler *scheduler = completion->service->scheduler;
@@ -189,10 +207,16 @@ static void submit(struct completion *completion)
         conclude(completion, completion->is_prepared);
         return;
     }
+    if (!hold_images(completion)) {
+        conclude(completion, false);
+        return;
+    }
+    struct model_input *input = &completion->turn.input;
     struct completion_event accepted = completion->turn.tally;
     accepted.kind = COMPLETION_ACCEPTED;
     completion->request =
-        (struct request){.prompt = &completion->turn.prompt,
+        (struct request){.prompt = &input->tokens,
+                         .images = input->images.count > 0 ? &input->images : NULL,
                          .max_tokens = (size_t)completion->shared->order.max_tokens,
                          .progress = on_progress,
                          .choose = on_logits,
@@ -274,6 +298,7 @@ static struct completion *launch(struct service *service, struct shared_order *s
         .parcel = {.prepare = prepare, .deliver = deliver},
         .turn = {&service->model, &shared->order, shared->order.sampling},
     };
+    completion->turn.input.is_unwanted = &completion->is_unwanted;
     completion->turn.sampling.seed += choice.sample;
     if (service->scheduler
             ? relay_prepare(service->relay, &completion->parcel) || refuse_busy(error)

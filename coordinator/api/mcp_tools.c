@@ -278,6 +278,7 @@ static const char status_definition[] = JSON_TEXT(
             "model": {"type": "string"},
             "healthy": {"type": "boolean", "description": "False while requests fail."},
             "health": {"enum": ["ok", "degraded", "failing"]},
+            "vision": {"type": "boolean", "description": "Whether the HTTP APIs take images."},
             "failure": {"type": "string"},
             "context": {"type": "integer", "description": "Tokens in a prompt and its answer."},
             "slots": {"type": "integer", "description": "Requests that can run at once."},

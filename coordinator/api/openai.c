@@ -22,6 +22,11 @@ static void reply_with_model(struct http_exchange *exchange, struct service *ser
                   ",\"type\":\"model\",\"created_at\":\"1970-01-01T00:00:00Z\","
                   "\"lifecycle\":\"active\",\"max_input_tokens\":%zu",
                   status.context - 1);
+    /* OpenAI's has no such member, so this is OpenRouter's. */
+    buffer_printf(&out,
+                  ",\"architecture\":{\"input_modalities\":[\"text\"%s],"
+                  "\"output_modalities\":[\"text\"]}",
+                  service_sees(service) ? ",\"image\"" : "");
     buffer_printf(&out,
                   ",\"object\":\"model\",\"created\":0,\"owned_by\":\"shimmer\","
                   "\"max_model_len\":%zu}%s",

@@ -1,6 +1,7 @@
 #include "coordinator/api/order.h"
 
 #include "coordinator/api/fields.h"
+#include "coordinator/api/image_parts.h"
 #include "engine/base/common.h"
 #include "engine/base/hash.h"
 #include "engine/base/utf8.h"
@@ -204,28 +205,13 @@ static bool read_tool_choice(struct order *order, struct api_error *error)
                         "\"function\": {\"name\": ...}}");
 }
 
-/* A format would put its placeholder for an image in the prompt, with no image behind it. */
-static bool check_parts(const struct json *messages, struct api_error *error)
-{
-    for (size_t i = 0; i < json_count(messages); i++) {
-        const struct json *content = json_get(json_at(messages, i), "content");
-        for (size_t k = 0; json_kind(content) == JSON_ARRAY && k < json_count(content); k++) {
-            const char *type = json_string(json_get(json_at(content, k), "type"), "text");
-            if (strcmp(type, "text") != 0)
-                return field_unsupported(error, "messages",
-                                         "messages[%zu].content[%zu] has the type '%.40s', but "
-                                         "this model is served for text only; send text parts",
-                                         i, k, type);
-        }
-    }
-    return true;
-}
-
-static bool read_chat(struct order *order, struct api_error *error)
+static bool read_chat(struct order *order, const struct served_model *model,
+                      struct api_error *error)
 {
     const struct json *request = order->request, *messages = json_get(request, "messages");
     bool continues = false;
-    if (!field_is(request, "messages", JSON_ARRAY, error) || !check_parts(messages, error) ||
+    if (!field_is(request, "messages", JSON_ARRAY, error) ||
+        !image_parts_find(messages, model->network, &order->image_urls, error) ||
         !field_is(request, "chat_template_kwargs", JSON_OBJECT, error) ||
         !field_is(request, "add_generation_prompt", JSON_BOOL, error) ||
         !field_is(request, "documents", JSON_ARRAY, error) ||
@@ -265,10 +251,12 @@ bool order_read(struct order *order, enum completion_kind kind, const struct jso
     return field_is(request, "model", JSON_STRING, error) && read_sampling(order, error) &&
            read_biases(order, model->vocab, error) && read_stops(order, error) &&
            read_length(order, error) && read_logprobs(order, error) && read_format(order, error) &&
-           (kind == COMPLETION_TEXT || read_chat(order, error)) && check_model(order, model, error);
+           (kind == COMPLETION_TEXT || read_chat(order, model, error)) &&
+           check_model(order, model, error);
 }
 
 void order_free(struct order *order)
 {
     buffer_free(&order->biases);
+    buffer_free(&order->image_urls);
 }

@@ -25,6 +25,7 @@ struct order {
     enum completion_kind kind;
     const struct json *request;
     const struct json *continued; /* the message to go on from, or NULL */
+    struct buffer image_urls;     /* of const struct json *, in the request's order */
     struct sampling sampling;
     struct buffer biases; /* of struct token_bias */
     int64_t max_tokens;

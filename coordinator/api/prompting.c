@@ -2,6 +2,7 @@
 
 #include "coordinator/api/adapt.h"
 #include "coordinator/api/fields.h"
+#include "coordinator/api/image_parts.h"
 #include "engine/text/conversation.h"
 
 #include <ctype.h>
@@ -147,11 +148,11 @@ static bool encode_text(const struct served_model *model, const struct json *pro
 }
 
 static bool check_tokens(const struct served_model *model, const struct tokens *prompt,
-                         const char *param, struct api_error *error)
+                         bool is_whole, const char *param, struct api_error *error)
 {
     if (prompt->count == 0)
         return field_refuse(error, param, "the prompt is empty");
-    if (!check_length(model, prompt->count, true, param, error))
+    if (!check_length(model, prompt->count, is_whole, param, error))
         return false;
     for (size_t i = 0; i < prompt->count; i++)
         if ((size_t)prompt->ids[i] >= model->vocab)
@@ -160,13 +161,77 @@ static bool check_tokens(const struct served_model *model, const struct tokens *
     return true;
 }
 
-bool prompting_encode(const struct served_model *model, const struct order *order, size_t index,
-                      struct tokens *prompt, struct reply_form *form, struct api_error *error)
+static size_t count_id(const struct tokens *tokens, int32_t id)
 {
-    if (order->kind != COMPLETION_TEXT)
-        return encode_chat(model, order, prompt, form, error) &&
-               (order->kind == COMPLETION_COUNT || check_tokens(model, prompt, "messages", error));
+    size_t count = 0;
+    for (size_t i = 0; i < tokens->count; i++)
+        count += tokens->ids[i] == id;
+    return count;
+}
+
+/* Lists the image that each of the prompt's placeholders stands for, by its index in the order. */
+static bool pair_images(const struct served_model *model, const struct order *order,
+                        size_t n_placeholders, size_t indices[MAX_IMAGES], struct api_error *error)
+{
+    struct image_tracer tracer;
+    struct prompt prompt = {0};
+    struct order traced = *order;
+    bool ok = image_tracer_make(&tracer, order->request, &error->err);
+    traced.request = tracer.request;
+    ok = (ok && render(model, &traced, &prompt, &error->err)) || blame(error, "messages");
+    size_t n_images = order->image_urls.size / sizeof(const struct json *), count = 0;
+    for (size_t at = 0, index; ok && (index = image_tracer_next(&tracer, &prompt, &at)) < n_images;
+         count++)
+        if (count < MAX_IMAGES)
+            indices[count] = index;
+    json_free(tracer.request);
+    prompt_free(&prompt);
+    return ok && ((count == n_placeholders && count <= MAX_IMAGES) ||
+                  field_unsupported(error, "messages",
+                                    "the model's chat template has a place for %zu of these %zu "
+                                    "images; send them in the user's messages, or serve the model "
+                                    "without that template",
+                                    n_placeholders, count));
+}
+
+/* Decodes one image at a time, and none once the prompt is known not to fit. */
+static bool add_images(const struct served_model *model, const struct order *order,
+                       struct model_input *input, struct api_error *error)
+{
+    size_t count = count_id(&input->tokens, images_placeholder(model->network));
+    size_t indices[MAX_IMAGES];
+    bool only_counts = order->kind == COMPLETION_COUNT;
+    if (!pair_images(model, order, count, indices, error))
+        return false;
+    for (size_t i = 0; i < count; i++) {
+        if (input->is_unwanted && atomic_load(input->is_unwanted))
+            return field_refuse(error, "messages", "the request was cancelled");
+        size_t before = images_positions(&input->images);
+        if (!image_parts_attach(&order->image_urls, indices[i], model->network, &input->images,
+                                error))
+            return false;
+        input->n_positions += images_positions(&input->images) - before - 1;
+        if (only_counts)
+            images_free(&input->images);
+        else if (!check_length(model, input->n_positions, i + 1 == count, "messages", error))
+            return false;
+    }
+    return images_place(&input->images, model->network, &input->tokens, &error->err);
+}
+
+bool prompting_encode(const struct served_model *model, const struct order *order, size_t index,
+                      struct model_input *input, struct reply_form *form, struct api_error *error)
+{
+    struct tokens *tokens = &input->tokens;
+    bool is_chat = order->kind != COMPLETION_TEXT, has_images = order->image_urls.size > 0;
+    const char *param = is_chat ? "messages" : "prompt";
     *form = (struct reply_form){.first = REPLY_CONTENT};
-    return encode_text(model, completion_prompt(order->request, index), prompt, error) &&
-           check_tokens(model, prompt, "prompt", error);
+    if (!(is_chat ? encode_chat(model, order, tokens, form, error)
+                  : encode_text(model, completion_prompt(order->request, index), tokens, error)))
+        return false;
+    input->n_positions = tokens->count;
+    /* The ids are checked before the images bring theirs, which no client may send. */
+    return (order->kind == COMPLETION_COUNT ||
+            check_tokens(model, tokens, !has_images, param, error)) &&
+           (!has_images || add_images(model, order, input, error));
 }

@@ -301,6 +301,15 @@ static void report_progress(struct responding *response)
     send_response(response, "response.in_progress", "in_progress", NULL);
 }
 
+/* The chat's `messages` were the client's `input`. */
+static void fail(struct http_exchange *exchange, const struct api_error *error)
+{
+    struct api_error renamed = *error;
+    if (error->param && strcmp(error->param, "messages") == 0)
+        renamed.param = "input";
+    http_fail(exchange, &renamed);
+}
+
 static void conclude(struct responding *response, const struct completion_event *last)
 {
     const char *name = last->error                       ? "response.failed"
@@ -314,7 +323,7 @@ static void conclude(struct responding *response, const struct completion_event 
         send_response(response, name, status, last);
         http_stream_end(response->exchange);
     } else if (last->error) {
-        http_fail(response->exchange, last->error);
+        fail(response->exchange, last->error);
     } else {
         write_response(response, status, last);
         http_reply(response->exchange, 200, "application/json", &response->out);
@@ -385,7 +394,7 @@ void responses_create(struct http_exchange *exchange, struct service *service)
     if (response->completion) {
         http_on_leaving(exchange, responding_free, response);
     } else {
-        http_fail(exchange, &error);
+        fail(exchange, &error);
         responding_free(response);
     }
 }

@@ -6,27 +6,57 @@
 /* The assistant's items in a row make one message. */
 struct translation {
     struct buffer messages; /* the elements of a list */
-    struct buffer reasoning, text, calls;
+    struct content content;
+    struct buffer reasoning, calls;
     bool is_in_turn;
     struct api_error *error;
 };
 
-static bool gather_text(struct buffer *text, const struct json *content, struct api_error *error)
+static bool add_image(struct content *content, const struct json *part, struct api_error *error)
 {
-    if (json_kind(content) != JSON_STRING && json_kind(content) != JSON_ARRAY)
-        return field_refuse(error, "input", "the content must be a string or a list of parts");
-    append_paragraph(text, content);
-    for (size_t i = 0; i < json_count(content); i++) {
-        const struct json *part = json_at(content, i);
-        const struct json *string = json_get(part, has_type(part, "refusal") ? "refusal" : "text");
-        if (json_kind(string) != JSON_STRING)
-            return field_unsupported(error, "input",
-                                     "part %zu, of the type '%.40s', has no 'text', and this model "
-                                     "is served for text only",
-                                     i, json_string(json_get(part, "type"), ""));
-        append_paragraph(text, string);
-    }
+    if (json_kind(json_get(part, "image_url")) != JSON_STRING)
+        return field_unsupported(error, "input",
+                                 "an image needs a data: URL as its 'image_url'; the server stores "
+                                 "no files for a 'file_id' to name");
+    struct buffer url = {0};
+    append_text_of(&url, json_get(part, "image_url"));
+    add_image_url(content, &url);
     return true;
+}
+
+static bool add_part(struct content *content, const struct json *part, struct api_error *error)
+{
+    if (has_type(part, "input_image"))
+        return add_image(content, part, error);
+    const struct json *string = json_get(part, has_type(part, "refusal") ? "refusal" : "text");
+    add_string(content, string);
+    return json_kind(string) == JSON_STRING ||
+           field_unsupported(error, "input",
+                             "the type '%.40s' has no 'text'; send text, or for a model that sees, "
+                             "an input_image with a data: URL",
+                             json_string(json_get(part, "type"), ""));
+}
+
+static bool gather(struct content *content, const struct json *parts, struct api_error *error)
+{
+    if (json_kind(parts) != JSON_STRING && json_kind(parts) != JSON_ARRAY)
+        return field_refuse(error, "input", "the content must be a string or a list of parts");
+    add_string(content, parts);
+    for (size_t i = 0; i < json_count(parts); i++)
+        if (!add_part(content, json_at(parts, i), error))
+            return error_context(&error->err, "part %zu", i);
+    return true;
+}
+
+static bool gather_reasoning(struct buffer *reasoning, const struct json *parts,
+                             struct api_error *error)
+{
+    struct content content = {.text = *reasoning};
+    bool ok = gather(&content, parts, error) &&
+              (!content.has_image || field_refuse(error, "input", "reasoning cannot have images"));
+    *reasoning = content.text;
+    buffer_free(&content.parts);
+    return ok;
 }
 
 static void end_turn(struct translation *translation)
@@ -35,8 +65,7 @@ static void end_turn(struct translation *translation)
     if (!translation->is_in_turn)
         return;
     translation->is_in_turn = false;
-    begin_element(messages, "{\"role\":\"assistant\",\"content\":");
-    pour_string(messages, &translation->text);
+    begin_message(messages, "assistant", &translation->content);
     end_message(messages, &translation->reasoning, &translation->calls);
 }
 
@@ -44,13 +73,10 @@ static void end_turn(struct translation *translation)
 static bool add_message(struct translation *translation, const char *role,
                         const struct json *content, const struct json *call_id)
 {
-    struct buffer *messages = &translation->messages, text = {0};
+    struct buffer *messages = &translation->messages;
     end_turn(translation);
-    bool ok = gather_text(&text, content, translation->error);
-    begin_element(messages, "{\"role\":");
-    json_append_string(messages, role, strlen(role));
-    buffer_append_text(messages, ",\"content\":");
-    pour_string(messages, &text);
+    bool ok = gather(&translation->content, content, translation->error);
+    begin_message(messages, role, &translation->content);
     append_member(messages, "tool_call_id", call_id);
     buffer_append_text(messages, "}");
     return ok;
@@ -92,11 +118,11 @@ static bool add_item(struct translation *translation, const struct json *item)
         return add_message(translation, role, content, NULL);
     translation->is_in_turn = true;
     if (is_message)
-        return gather_text(&translation->text, content, error);
+        return gather(&translation->content, content, error);
     if (has_type(item, "function_call"))
         return add_call(&translation->calls, item, error);
     if (has_type(item, "reasoning"))
-        return !content || gather_text(&translation->reasoning, content, error);
+        return !content || gather_reasoning(&translation->reasoning, content, error);
     return field_unsupported(error, "input",
                              "an item must be a message with a 'role', reasoning, a function_call "
                              "or a function_call_output; this one has the type '%.40s'",

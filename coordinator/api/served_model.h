@@ -3,12 +3,14 @@
 #pragma once
 
 #include "coordinator/api/overruns.h"
+#include "engine/models/model.h"
 #include "engine/text/chat.h"
 #include "engine/text/sampler.h"
 
 #define N_EFFORTS 7
 
 struct served_model {
+    const struct model *network; /* the runner's */
     size_t vocab, context;
     struct generation_defaults defaults;
     int32_t call_tag_id; /* a token that opens every tool call and has no other use, or -1 */

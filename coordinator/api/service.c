@@ -5,6 +5,7 @@
 #include "coordinator/cli/locate.h"
 #include "coordinator/hub/name.h"
 #include "engine/base/log.h"
+#include "engine/models/images.h"
 #include "engine/text/reader.h"
 
 #include <libgen.h>
@@ -72,7 +73,8 @@ static bool start(struct service *service, const char *name, struct runner_optio
     service->runner = runner_open(service->folder.text, name, &runner_options, err);
     if (!service->runner)
         return false;
-    model->vocab = service->runner->model->vocab;
+    model->network = service->runner->model;
+    model->vocab = model->network->vocab;
     model->context = service->runner->context;
     model->sampler = sampler_new(model->vocab, err);
     if (!model->sampler)
@@ -157,5 +159,11 @@ struct recent *service_recent(const struct service *service)
 
 const struct model *service_model(const struct service *service)
 {
-    return service->runner->model;
+    return service->model.network;
+}
+
+bool service_sees(const struct service *service)
+{
+    struct error ignored;
+    return images_check_model(service->model.network, &ignored);
 }

@@ -31,3 +31,5 @@ const struct service_counters *service_counters(const struct service *service);
 struct recent *service_recent(const struct service *service);
 /* For its shapes, which are constant. */
 const struct model *service_model(const struct service *service);
+/* Whether the model takes images. */
+bool service_sees(const struct service *service);

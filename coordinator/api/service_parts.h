@@ -15,4 +15,5 @@ struct service {
     struct relay *relay;
     struct recent *recent;
     struct service_counters counters;
+    size_t n_image_positions; /* of the requests that the scheduler has */
 };

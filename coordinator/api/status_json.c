@@ -44,6 +44,7 @@ void status_append_members(struct buffer *out, const struct service *service,
         json_append_string(out, status->failure.message, strlen(status->failure.message));
     }
     buffer_printf(out, ",\"health\":\"%s\"", status_health(status));
+    buffer_printf(out, ",\"vision\":%s", service_sees(service) ? "true" : "false");
     buffer_printf(out, ",\"healthy\":%s,\"context\":%zu,\"slots\":%zu",
                   status->failure.kind == ERROR_NONE ? "true" : "false", status->context,
                   status->n_slots);

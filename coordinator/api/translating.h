@@ -44,6 +44,15 @@ static inline void append_member(struct buffer *out, const char *key, const stru
     json_append_value(out, value);
 }
 
+/* Appends `,"key":value`, whatever the key and the value are. */
+static inline void copy_member(struct buffer *out, const struct json_member *member)
+{
+    buffer_append_text(out, ",");
+    json_append_string(out, member->key, strlen(member->key));
+    buffer_append_text(out, ":");
+    json_append_value(out, member->value);
+}
+
 static inline bool need(const struct json *object, const char *key, enum json_kind kind,
                         struct api_error *error)
 {
@@ -70,6 +79,55 @@ static inline void append_paragraph(struct buffer *text, const struct json *stri
         return;
     buffer_append_text(text, text->size ? "\n\n" : "");
     append_text_of(text, string);
+}
+
+/* A message's content, gathered both ways: it is sent as parts only if it has an image. */
+struct content {
+    struct buffer text, parts;
+    bool has_image;
+};
+
+static inline void add_text(struct content *content, const char *text, size_t size)
+{
+    if (size == 0)
+        return;
+    buffer_append_text(&content->text, content->text.size ? "\n\n" : "");
+    buffer_append(&content->text, text, size);
+    begin_element(&content->parts, "{\"type\":\"text\",\"text\":");
+    json_append_string(&content->parts, text, size);
+    buffer_append_text(&content->parts, "}");
+}
+
+static inline void add_string(struct content *content, const struct json *string)
+{
+    add_text(content, json_string(string, ""), json_string_size(string));
+}
+
+/* Empties `url`. */
+static inline void add_image_url(struct content *content, struct buffer *url)
+{
+    begin_element(&content->parts, "{\"type\":\"image_url\",\"image_url\":{\"url\":");
+    pour_string(&content->parts, url);
+    buffer_append_text(&content->parts, "}}");
+    content->has_image = true;
+}
+
+/* Leaves the message's object open, and the content empty. */
+static inline void begin_message(struct buffer *messages, const char *role, struct content *content)
+{
+    begin_element(messages, "{\"role\":");
+    json_append_string(messages, role, strlen(role));
+    buffer_append_text(messages, ",\"content\":");
+    if (content->has_image) {
+        buffer_append_text(messages, "[");
+        pour(messages, &content->parts);
+        buffer_append_text(messages, "]");
+    } else {
+        pour_string(messages, &content->text);
+    }
+    buffer_free(&content->text);
+    buffer_free(&content->parts);
+    content->has_image = false;
 }
 
 /* Closes a message's object, and empties its reasoning and the elements of its calls. */

@@ -1,7 +1,6 @@
 #include "coordinator/api/turn.h"
 
 #include "coordinator/api/logprobs.h"
-#include "coordinator/api/prompting.h"
 
 #include <string.h>
 
@@ -75,9 +74,9 @@ bool turn_prepare(struct turn *turn, size_t index, struct api_error *error)
 {
     const struct order *order = turn->order;
     struct reply_form form = {0};
-    if (!prompting_encode(turn->model, order, index, &turn->prompt, &form, error))
+    if (!prompting_encode(turn->model, order, index, &turn->input, &form, error))
         return false;
-    turn->tally = (struct completion_event){.n_prompt = turn->prompt.count, .text = ""};
+    turn->tally = (struct completion_event){.n_prompt = turn->input.n_positions, .text = ""};
     if (order->kind == COMPLETION_COUNT)
         return true;
     turn->tally.finish = FINISHED_LENGTH;
@@ -110,7 +109,8 @@ static bool draw(struct turn *turn, const float *logits, const struct tokens *hi
                          "demands; loosen the schema");
     if (constraint_is_in_json(turn->constraint))
         reply_reader_end_markup(turn->reader);
-    *id = sampler_draw(model->sampler, &turn->sampling, model->scores, history, turn->prompt.count);
+    *id =
+        sampler_draw(model->sampler, &turn->sampling, model->scores, history, turn->tally.n_prompt);
     return constraint_accept(turn->constraint, *id) ||
            error_set(&turn->failure, ERROR_UNSUPPORTED,
                      "the answer could not be held to its schema or tool; simplify the schema");
@@ -174,7 +174,8 @@ void turn_free(struct turn *turn)
 {
     turn_finish(turn);
     constraint_free(turn->constraint);
-    tokens_free(&turn->prompt);
+    tokens_free(&turn->input.tokens);
+    images_free(&turn->input.images);
     buffer_free(&turn->news);
     buffer_free(&turn->text);
 }

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "coordinator/api/constraint.h"
+#include "coordinator/api/prompting.h"
 #include "engine/text/reader.h"
 
 /* Set the first three members, and zero the rest. */
@@ -13,7 +14,7 @@ struct turn {
     const struct order *order;
     struct sampling sampling;
 
-    struct tokens prompt;
+    struct model_input input;
     /* The counts so far and, once it is over, how it finished. */
     struct completion_event tally;
     /* Events for the owner to take: each is followed by its text and a NUL. */

@@ -77,4 +77,5 @@ export function startChat() {
     log.replaceChildren();
     composer.focus();
   });
+  return { allowImages: composer.allowImages };
 }

@@ -1,6 +1,7 @@
 // Where a message is written. Its content comes from sources, each of which has:
 //   take()          its parts of the message, in OpenAI's form, which it then forgets
 //   restore(parts)  takes back those parts that are its own, from a message that got no answer
+import { imageSource } from "./attachments.js";
 
 function textSource(field) {
   const fit = () => {
@@ -30,11 +31,13 @@ function textSource(field) {
 // `send` gets a message's parts, and the request's other fields.
 export function createComposer(form, { send, stop }) {
   const controls = form.elements;
-  const sources = [textSource(controls.text)];
+  const images = imageSource(form);
+  const sources = [images, textSource(controls.text)];
   let isBusy = false;
 
-  form.addEventListener("submit", (event) => {
+  form.addEventListener("submit", async (event) => {
     event.preventDefault();
+    await images.ready();
     const parts = isBusy ? [] : sources.flatMap((source) => source.take());
     const thinking = controls.thinking.value;
     const fields = thinking
@@ -50,6 +53,7 @@ export function createComposer(form, { send, stop }) {
 
   return {
     focus: () => controls.text.focus(),
+    allowImages: images.allow,
     restore: (parts) => sources.forEach((source) => source.restore(parts)),
     setBusy(busy) {
       isBusy = busy;

@@ -16,6 +16,7 @@ const HEALTH = {
   unreachable: ["bad", "Unreachable"],
 };
 
+const chat = startChat();
 const showCluster = createClusterView();
 const heatMap = createHeatMap();
 const experts = { readMs: -Infinity, work: null };
@@ -35,6 +36,7 @@ async function refresh() {
   document.title = `${status.model} · Shimmer`;
   showHealth(status.health, status.failure && `Requests fail: ${status.failure}`);
   showCluster(status);
+  chat.allowImages(status.vision);
 
   // The counts lag a little, so they are read once more after the work has stopped.
   const work = status.tokens.prefilled + status.tokens.decoded;
@@ -58,6 +60,5 @@ async function poll() {
 }
 
 startTheme(heatMap.draw);
-startChat();
 onSwitch(byId("views"), (view) => document.body.dataset.view = view);
 poll();

@@ -1,9 +1,10 @@
 // How the messages of a chat look.
+import { thumbnail } from "./attachments.js";
 import { element, setChildren } from "./dom.js";
 import { count, counted, duration, rate } from "./format.js";
 import { blocks } from "./markdown.js";
 
-const PART_VIEWS = { text: (part) => element("div", "", part.text) };
+const PART_VIEWS = { text: (part) => element("div", "", part.text), image_url: thumbnail };
 
 export function userMessage(parts) {
   return element("article", "message user", ...parts.map((part) => PART_VIEWS[part.type](part)));

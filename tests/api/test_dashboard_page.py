@@ -1,14 +1,17 @@
 """The dashboard, in a browser."""
 
 import signal
+from base64 import b64encode
 
 import pytest
 
 pytest.importorskip("selenium")
 
 from selenium.webdriver import ActionChains, Keys
+from selenium.webdriver.common.by import By
 
 from support.browser import chromium
+from support.checkpoints import DEEPSEEK
 from support.scripted import scripted_model
 from support.server import serve
 from support.workers import cluster, using, wait_until, worker
@@ -59,6 +62,16 @@ window.fetch = async (path, options) => {
   }
   return Response.json(body);
 };
+"""
+
+# A driver can neither drag a file in from the desktop nor put one on the clipboard.
+HAND_OVER = """
+const [how, name, type, bytes] = arguments;
+const data = new DataTransfer();
+data.items.add(new File([Uint8Array.from(bytes)], name, {type}));
+const options = {bubbles: true, cancelable: true, clipboardData: data, dataTransfer: data};
+const event = new (how === "paste" ? ClipboardEvent : DragEvent)(how, options);
+return !document.querySelector(how === "paste" ? "textarea" : "#messages").dispatchEvent(event);
 """
 
 
@@ -217,3 +230,58 @@ def test_stopping_errors_and_a_server_that_goes_and_returns(page, model):
         with serve(model, *using(only), "--port", server.address[1]):
             page.wait_for("#health", "Healthy")
             assert page.texts("#banner") == []
+
+
+def names(page, place):
+    """Of the thumbnails, as a screen reader says them."""
+    found = page.driver.find_elements(By.CSS_SELECTOR, f"{place} canvas")
+    return [each.accessible_name for each in found]
+
+
+def hand_over(page, how, name, kind, data):
+    """Whether the page took the file, which the browser otherwise would."""
+    return page.run(HAND_OVER, how, name, kind, list(data))
+
+
+def test_images_are_attached_shown_and_sent(page, server):
+    photo, small = DEEPSEEK / "image.png", DEEPSEEK / "image-small.png"
+    page.open(server.url)
+    page.wait_for("#health", "Healthy")
+    assert page.texts("#composer button") == ["Send"]
+    assert hand_over(page, "drop", "a.png", "image/png", small.read_bytes())
+    page.wait_for("#attach-error", "cannot see images")
+
+    with serve(DEEPSEEK, "--ctx", 128) as seeing:
+        page.open(seeing.url, width=360, height=700)
+        page.wait_for("#composer button", "Attach")
+        page.find("[type=file]").send_keys(f"{photo}\n{DEEPSEEK / 'config.json'}")
+        page.wait_for("#attach-error", "config.json was not attached: only PNG and JPEG")
+        assert hand_over(page, "paste", HTML, "image/png", small.read_bytes())
+        assert hand_over(page, "drop", "dropped.png", "image/png", small.read_bytes())
+        assert hand_over(page, "drop", "broken.jpg", "image/jpeg", b"text")
+        page.wait_for("#attach-error", "broken.jpg was not attached: it cannot be read")
+        assert names(page, "#attachments") == ["image.png", HTML, "dropped.png"]
+        page.find("[aria-label='Remove dropped.png']").send_keys(Keys.ENTER)
+        assert page.find("#attach-news").get_property("textContent") == "Removed dropped.png"
+        assert page.driver.switch_to.active_element == page.find("textarea")
+        assert page.console() == []
+
+        # A message that is refused comes back with its images.
+        say(page, "~" * 100)
+        page.wait_for(".assistant .error", "context")
+        assert names(page, "#attachments") == ["image.png", HTML]
+        page.find("#new-chat").click()
+        page.find("textarea").clear()
+        page.find("[name=thinking]").send_keys("Off")
+        say(page, "What?")
+        page.wait_for("[aria-busy=false] .note", "cached")
+        assert (names(page, ".user"), names(page, "#attachments")) == (["image.png", HTML], [])
+        assert not page.run("return document.body.scrollWidth > document.body.clientWidth")
+
+        # The same files, sent by another client, are the prompt that is now cached.
+        urls = [f"data:;base64,{b64encode(path.read_bytes()).decode()}" for path in (photo, small)]
+        parts = [{"type": "image_url", "image_url": url} for url in urls]
+        messages = [{"role": "user", "content": [*parts, {"type": "text", "text": "What?"}]}]
+        body = {"messages": messages, "max_tokens": 1, "reasoning_effort": "none"}
+        usage = seeing.request("POST", "/v1/chat/completions", body).json()["usage"]
+        assert usage["prompt_tokens_details"]["cached_tokens"] >= usage["prompt_tokens"] - 8

@@ -228,12 +228,12 @@ def test_tools_are_hidden_where_no_token_can_be_banned():
     assert plain == hidden < shown
 
 
-def test_media_is_refused_even_where_the_encoding_has_a_placeholder():
+def test_other_media_is_refused_even_by_a_model_that_sees():
     with openai_client(DEEPSEEK) as client:
-        for kind in ("image_url", "input_audio", "file"):
+        for kind in ("image", "input_audio", "file"):
             error = refused(chat, client, user([{"type": kind, kind: {"url": "data:,"}}]))
             assert kind in error["message"]
-            assert "text only" in error["message"]
+            assert "send text parts" in error["message"]
         assert chat(client, user([{"type": "text", "text": "Hi"}]), max_tokens=1).choices
 
 

@@ -31,6 +31,8 @@ struct http_exchange {
 static void open_model(struct served_model *model, const char *folder, const char *format_folder)
 {
     struct error err;
+    struct source *source = source_open_folder(folder, &err);
+    MUST(source && (model->network = model_open(source, &(struct model_request){0}, &err)), &err);
     MUST(model->tokenizer = tokenizer_open(folder, &err), &err);
     MUST(model->format = chat_format_open(format_folder, &err), &err);
     MUST(generation_defaults_load(&model->defaults, folder, model->tokenizer, &err), &err);
@@ -75,8 +77,14 @@ static void write_answer(struct turn *turn)
     float logits[MAX_VOCAB];
     struct error err;
     struct tokens history = {0};
-    for (size_t i = 0; i < turn->prompt.count; i++)
-        MUST(tokens_append(&history, turn->prompt.ids[i], &err), &err);
+    const struct tokens *prompt = &turn->input.tokens;
+    size_t n_image_positions = 0;
+    for (size_t i = 0; i < prompt->count; i++)
+        n_image_positions += is_image_position(prompt->ids[i]);
+    REQUIRE(n_image_positions == images_positions(&turn->input.images));
+    REQUIRE(prompt->count == turn->tally.n_prompt);
+    for (size_t i = 0; i < prompt->count; i++)
+        MUST(tokens_append(&history, prompt->ids[i], &err), &err);
     for (size_t i = 0; i < ANSWER_TOKENS; i++) {
         int32_t id;
         fill_logits(logits, turn->model->vocab);
@@ -227,10 +235,9 @@ void fuzz_one(struct input *input)
         const struct http_route *routes;
         const char *path;
     } posts[] = {
-        {openai_routes, "/v1/chat/completions"},
-        {openai_routes, "/v1/completions"},
-        {anthropic_routes, "/v1/messages"},
-        {anthropic_routes, "/v1/messages/count_tokens"},
+        {openai_routes, "/v1/chat/completions"}, {openai_routes, "/v1/completions"},
+        {anthropic_routes, "/v1/messages"},      {anthropic_routes, "/v1/messages/count_tokens"},
+        {openai_routes, "/v1/responses"},
     };
     seed = (uint32_t)hash_bytes(0, input->bytes, input->size);
     struct service *service = &services[take_byte(input) % COUNT_OF(services)];

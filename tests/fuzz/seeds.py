@@ -219,7 +219,7 @@ def calls() -> Seeds:
 
 def requests() -> Seeds:
     bodies = json.loads((HERE / "requests.json").read_text("utf-8"))
-    for api, name in enumerate(["chat", "text", "messages", "messages", "mcp"]):
+    for api, name in enumerate(["chat", "text", "messages", "messages", "responses", "mcp"]):
         for body in bodies[name]:
             for model in range(4):
                 yield bytes([model, api]) + compact(body)
@@ -229,7 +229,7 @@ def requests() -> Seeds:
     schemas += [{"type": "string", "format": name} for name in ("date-time", "uuid", "email")]
     for schema in schemas:
         if len(text := json.dumps(schema).encode()) < 2000:
-            yield b"\0\5" + text
+            yield b"\0\6" + text
 
 
 def images() -> Seeds:
