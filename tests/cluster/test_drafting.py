@@ -7,6 +7,7 @@ import pytest
 
 from support.checkpoints import DEEPSEEK, PROMPT, QWEN, name_of, scripted
 from support.completions import FIXED, PAGED, complete
+from support.heads import WITH_HEADS
 from support.programs import BUILD
 from support.runs import assert_same_bits, refusal, run
 from support.server import serve
@@ -30,8 +31,10 @@ def test_forced_drafts_change_no_token_and_no_logit(model, streams, temperature)
         command = [BUILD / "tests" / "draft_driver", model, started.address, streams, temperature]
         done = subprocess.run(list(map(str, command)), capture_output=True, check=False)
     assert done.returncode == 0, done.stderr
-    none, right, wrong, mixed = map(json.loads, done.stdout.splitlines())
+    none, right, wrong, mixed, own = map(json.loads, done.stdout.splitlines())
     assert right["streams"] == wrong["streams"] == mixed["streams"] == none["streams"]
+    assert own["streams"] == none["streams"]
+    assert model not in WITH_HEADS or own["drafted"] > own["steps"]
     assert right["accepted"] == right["drafted"] > none["drafted"] == 0
     assert wrong["drafted"] > wrong["accepted"] == 0
     assert mixed["drafted"] > mixed["accepted"] > 0

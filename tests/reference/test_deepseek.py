@@ -185,7 +185,9 @@ def test_the_real_v41_config_gives_the_published_sizes(tmp_path):
         for positions in (1 << 19, 1 << 20)
     )
     assert long["expert_bytes"] == 40 * 384 * 18_800_640
-    assert long["coordinator"]["disk_bytes"] == pytest.approx(9.84e9, abs=0.01e9)
+    # The checkpoint's payload, less the experts, DSpark's experts and the two tables.
+    rest = 510_286_023_000 - (40 * 384 + 3 * 128) * 18_800_640 - 768_022_850 * 264
+    assert long["coordinator"]["disk_bytes"] == pytest.approx(rest, abs=0.001e9)
     growth = long["coordinator"]["context_bytes"] - short["coordinator"]["context_bytes"]
     assert growth == 890 << 19
 

@@ -81,6 +81,7 @@ def test_plan_sizes_the_real_config(name, tmp_path):
         return report["expert_bytes"], report["coordinator"]["disk_bytes"]
 
     config = json.loads(vendor_file(f"models/{name}/config.json").read_text())
+    config["num_nextn_predict_layers"] = 0  # The published sizes leave it out.
     n_weights = 75 * 256 * 3 * 6144 * 2048
     scale_bytes = 4 * n_weights // 128**2
     fp8 = sizes(config)

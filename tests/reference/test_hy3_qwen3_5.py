@@ -77,12 +77,21 @@ def test_qwen_stops_at_the_end_of_a_turn_which_only_its_tokenizer_names(tmp_path
     ],
 )
 def test_plan_sizes_the_real_config(name, n_weights, trunk_bytes, fp8, scale_bytes, tmp_path):
-    path = vendor_file(f"models/{name}/config.json")
+    config = json.loads(vendor_file(f"models/{name}/config.json").read_text())
+    # The published sizes leave the MTP head out.
+    config.get("text_config", config).update(num_nextn_predict_layers=0, mtp_num_hidden_layers=0)
+    path = tmp_path / "config.json"
+    path.write_text(json.dumps(config))
     report = json.loads(shimmer("plan", path, "--json").stdout)
     assert report["expert_bytes"] == 2 * n_weights
     assert report["coordinator"]["disk_bytes"] == pytest.approx(trunk_bytes, abs=0.05e9)
 
-    config = json.loads(path.read_text()) | {"quantization_config": {"quant_method": "fp8", **fp8}}
-    (tmp_path / "config.json").write_text(json.dumps(config))
-    report = json.loads(shimmer("plan", tmp_path / "config.json", "--json").stdout)
+    path.write_text(json.dumps(config | {"quantization_config": {"quant_method": "fp8", **fp8}}))
+    report = json.loads(shimmer("plan", path, "--json").stdout)
     assert report["expert_bytes"] == n_weights + scale_bytes
+
+
+def test_plan_makes_room_for_the_head_of_hy3():
+    report = json.loads(shimmer("plan", vendor_file("models/hy3/config.json"), "--json").stdout)
+    stored = sum(machine["disk_bytes"] for machine in [report["coordinator"], *report["workers"]])
+    assert stored / 2 == pytest.approx(295e9 + 3.8e9, abs=0.5e9)

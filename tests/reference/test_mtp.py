@@ -1,8 +1,6 @@
 """What the MTP heads draft, against transformers' layers (see mtp_heads.py)."""
 
 import json
-import os
-import subprocess
 
 import numpy as np
 import pytest
@@ -10,8 +8,9 @@ import pytest
 from support import gguf_files
 from support.checkpoints import PROMPT, name_of, reference
 from support.gguf_files import GGUF, Tensor, tensor_of
-from support.programs import BUILD, FIXTURES, WORKER
-from support.runs import TOLERANCE, assert_same_bits, ids, run
+from support.heads import draft
+from support.programs import FIXTURES
+from support.runs import TOLERANCE, assert_same_bits, run
 
 FOLDERS = sorted(path.parent for path in FIXTURES.glob("*/mtp.json"))
 FILES = [GGUF / f"{name}.gguf" for name in ("glm_moe_dsa", "hy_v3", "qwen3_5_moe")]
@@ -20,15 +19,10 @@ NO_SUCH_TYPE = 999
 
 @pytest.mark.parametrize("chunk", [128, 7], ids=["whole", "chunks"])
 @pytest.mark.parametrize("model", FOLDERS + FILES, ids=name_of)
-def test_drafts_and_their_logits_match_the_reference(model, chunk, tmp_path, monkeypatch):
-    monkeypatch.setenv("PATH", str(WORKER.parent), prepend=os.pathsep)
+def test_drafts_and_their_logits_match_the_reference(model, chunk, tmp_path):
     fixture = FIXTURES / model.stem
     cases = json.loads((fixture / "mtp.json").read_text())["cases"]
-    command = [BUILD / "tests" / "head_driver", model, chunk, ids(reference(fixture)[0])]
-    command += [tmp_path / "logits", *(f"{case['position']}:{case['token']}" for case in cases)]
-    done = subprocess.run(list(map(str, command)), capture_output=True, timeout=120, check=False)
-    assert done.returncode == 0, done.stderr
-    answers = [json.loads(line) for line in done.stdout.splitlines()]
+    answers = draft(model, chunk, reference(fixture)[0], cases, tmp_path / "logits")
     assert [answer["drafts"] for answer in answers] == [case["drafts"] for case in cases]
     expected = np.fromfile(fixture / "mtp-logits.f32", "<f4")
     logits = np.fromfile(tmp_path / "logits", "<f4")

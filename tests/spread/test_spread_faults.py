@@ -210,9 +210,9 @@ def test_files_of_a_later_format_are_refused_and_left_alone(shimmer_home):
     for path in store / "shimmer-store.json", shimmer_home / "models" / "tiny" / "spread.json":
         text = path.read_text()
         with editing_json(path) as record:
-            record["format"] = 2
+            record["format"] = 3
         assert "upgrade shimmer" in shimmer("spread", "tiny", code=1).stderr
-        assert json.loads(path.read_text())["format"] == 2
+        assert json.loads(path.read_text())["format"] == 3
         path.write_text(text)
     assert_whole()
 

@@ -10,6 +10,7 @@ from support.runs import assert_same_bits, ids, refusal, run
 from support.stores import bank_files, read_index, spread
 
 BLOCK_BYTES = 4096
+LAST_TABLE = -4  # DSpark's three banks follow it.
 
 
 @pytest.mark.parametrize(
@@ -19,7 +20,7 @@ BLOCK_BYTES = 4096
 )
 def test_a_damaged_block_is_refused_and_repaired(damage, shimmer_home):
     spread(DEEPSEEK, None, "--local-workers", 2)
-    path = bank_files(shimmer_home / "stores" / "local-2")[-1]
+    path = bank_files(shimmer_home / "stores" / "local-2")[LAST_TABLE]
     data, start = path.read_bytes(), read_index(path).data_start
     blocks = [data[at : at + BLOCK_BYTES] for at in range(start, len(data), BLOCK_BYTES)]
     path.write_bytes(data[:start] + b"".join(map(damage, blocks)))

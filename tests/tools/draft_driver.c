@@ -1,7 +1,9 @@
 /* draft_driver MODEL WORKERS STREAMS TEMPERATURE: answers some prompts together, first without
- * drafts, and then with drafts that are all right, all wrong and partly right. For each it prints a
- * JSON object: the counts, and for each stream its tokens and a hash of all its logits. */
+ * drafts, then with drafts that are all right, all wrong and partly right, and last with the real
+ * drafters. For each it prints a JSON object: the counts, and for each stream its tokens and a hash
+ * of all its logits and of those that the model's head gives afterwards. */
 #include "coordinator/scheduler/batch.h"
+#include "coordinator/scheduler/head_drafter.h"
 #include "engine/base/hash.h"
 #include "engine/text/sampler.h"
 
@@ -59,6 +61,29 @@ static bool choose(struct request *request, const float *logits, const struct to
     return tokens_append(&stream->answer, *token, &err) && stream->answer.count < ANSWER_TOKENS;
 }
 
+static bool hash_logits(void *hash, size_t position, const float *logits, struct error *unused)
+{
+    (void)position, (void)unused;
+    *(uint64_t *)hash = hash_bytes(*(uint64_t *)hash, logits, vocab * sizeof *logits);
+    return true;
+}
+
+/* Drafts that were taken back must leave no trace in the head's own state either. */
+static bool hash_head(struct runner *runner, const struct slot *slot)
+{
+    struct stream *stream = (struct stream *)slot->request;
+    const struct draft_head *in_use = runner->head;
+    struct draft draft;
+    runner->head = draft_head_of(runner->model);
+    slot->sequence->tokens.ids[slot->sequence->tokens.count] = 1;
+    bool ok = !runner->head ||
+              head_drafter_run(runner, &(struct head_job){slot->sequence, &draft}, 1,
+                               runner->head->max_passes,
+                               &(struct logits_sink){hash_logits, &stream->logits_hash}, &err);
+    runner->head = in_use;
+    return ok;
+}
+
 static bool answer_all(struct runner *runner, size_t n_streams, const char *name)
 {
     struct batch batch = {runner, prefix_cache_open(runner, n_streams, 0, 0, &err)};
@@ -71,9 +96,12 @@ static bool answer_all(struct runner *runner, size_t n_streams, const char *name
             ok = batch_admit(&batch, &stream->request, &err);
         }
         batch_step(&batch);
-        for (size_t i = 0; i < n_streams; i++)
-            if (batch.slots[i].request && batch.slots[i].is_over)
-                batch_release(&batch, &batch.slots[i]);
+        for (size_t i = 0; i < n_streams; i++) {
+            if (!batch.slots[i].request || !batch.slots[i].is_over)
+                continue;
+            ok = ok && hash_head(runner, &batch.slots[i]);
+            batch_release(&batch, &batch.slots[i]);
+        }
         if (batch.failure.kind != ERROR_NONE) {
             err = batch.failure;
             return false;
@@ -119,7 +147,9 @@ static bool compare(struct runner *runner, size_t n_streams, double temperature)
         runner->drafter = &oracles[i].drafter;
         ok = answer_all(runner, n_streams, oracles[i].name);
     }
-    return ok;
+    runner->drafter = &prompt_lookup;
+    runner->head = draft_head_of(runner->model);
+    return ok && answer_all(runner, n_streams, "own");
 }
 
 int main(int argc, char **argv)

@@ -42,11 +42,60 @@ static void test_it_gains_where_it_can_and_loses_little_where_it_cannot(void **s
         }
 }
 
+/* The same with a head in place of the lookup, whose pass costs `pass_s` of a token. Its chance
+ * becomes `later_chance` after a tenth of the tokens. */
+static double head_speed(size_t block, double pass_s, double slope, double chance,
+                         double later_chance)
+{
+    struct draft_gauge gauge = {.share = 0.002};
+    const struct head_offer offer = {block, 5 / block, {true}};
+    double tokens = 0, seconds = 0;
+    while (tokens < 5000) {
+        struct draft draft = {0};
+        const struct draft *drafts[] = {&draft};
+        size_t length, n_passes = draft_gauge_passes(&gauge, true, drafts, 1, MAX_DRAFTS, &offer);
+        draft.count = n_passes * block;
+        memset(draft.grades, HEAD_GRADES + DRAFT_LEVELS - 1, sizeof draft.grades);
+        if (n_passes > 0)
+            draft_gauge_time_pass(&gauge, true, pass_s);
+        draft_gauge_choose(&gauge, true, drafts, 1, MAX_DRAFTS, &length);
+        double step_s = 1 + slope * (double)length;
+        draft_gauge_time(&gauge, true, 1 + length, length > 0, step_s * (1 + 0.1 * random_float()));
+        seconds += step_s + (double)n_passes * pass_s;
+        tokens++;
+        for (size_t i = 0; i <= length && i < draft.count; i++) {
+            bool right = drand48() < (tokens < 500 ? chance : later_chance);
+            draft_gauge_judge(&gauge, &draft, i, right);
+            if (!right)
+                break;
+            tokens += i < length;
+        }
+    }
+    return tokens / seconds;
+}
+
+static void test_a_head_is_run_only_while_it_pays_for_itself(void **state)
+{
+    (void)state;
+    for (size_t block = 1; block <= 5; block += 4) {
+        double pass_s = 0.06 * (double)block;
+        assert_true(head_speed(block, pass_s, 0.2, 0.9, 0.9) > 1.7);
+        assert_true(head_speed(block, pass_s, 0.2, 0, 0.9) > 1.3);
+        for (int percent = 0; percent <= 100; percent += 10) {
+            double chance = percent / 100.0;
+            assert_true(head_speed(block, pass_s, 1, chance, chance) > 0.97);
+            assert_true(head_speed(block, pass_s, 0.6, chance, chance) > 0.97);
+            assert_true(head_speed(block, 5, 0.2, chance, chance) > 0.97);
+        }
+    }
+}
+
 int main(void)
 {
     srand48(1);
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_it_gains_where_it_can_and_loses_little_where_it_cannot),
+        cmocka_unit_test(test_a_head_is_run_only_while_it_pays_for_itself),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
