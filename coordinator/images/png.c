@@ -1,7 +1,8 @@
 #include "coordinator/images/formats.h"
 
+#include <assert.h>
+#include <png.h>
 #include <sodium.h>
-#include <spng.h>
 #include <stdlib.h>
 #include <zlib.h>
 
@@ -162,24 +163,52 @@ static bool stream_read(struct stream *stream, uint8_t *out, size_t size)
     return true;
 }
 
-static int feed_library(spng_ctx *decoder, void *stream, void *out, size_t size)
+static void feed_library(png_structp decoder, png_bytep out, size_t size)
 {
-    (void)decoder;
-    return stream_read(stream, out, size) ? 0 : SPNG_IO_EOF;
+    if (!stream_read(png_get_io_ptr(decoder), out, size))
+        png_error(decoder, "it ends early");
+}
+
+static void on_error(png_structp decoder, const char *message)
+{
+    refuse_damaged("PNG", message, png_get_error_ptr(decoder));
+    png_longjmp(decoder, 1);
+}
+
+static void on_warning(png_structp decoder, const char *message)
+{
+    (void)decoder, (void)message;
+}
+
+/* libpng's errors jump back here, so this owns nothing. */
+static bool read_rows(png_structp decoder, png_infop info, const struct picture *picture)
+{
+    if (setjmp(png_jmpbuf(decoder)))
+        return false;
+    png_read_info(decoder, info);
+    png_set_expand(decoder);
+    png_set_strip_16(decoder);
+    png_set_strip_alpha(decoder);
+    png_set_gray_to_rgb(decoder);
+    int n_passes = png_set_interlace_handling(decoder);
+    png_read_update_info(decoder, info);
+    assert(png_get_rowbytes(decoder, info) == 3 * picture->width);
+    for (int pass = 0; pass < n_passes; pass++)
+        for (size_t y = 0; y < picture->height; y++)
+            png_read_row(decoder, picture->rgb + 3 * picture->width * y, NULL);
+    return true;
 }
 
 static bool read_pixels(struct stream *stream, struct picture *picture, struct error *err)
 {
-    size_t size = 3 * picture->width * picture->height;
-    picture->rgb = malloc(max_size(size, 1));
-    spng_ctx *decoder = picture->rgb ? spng_ctx_new(0) : NULL;
-    int status = decoder ? spng_set_png_stream(decoder, feed_library, stream) : SPNG_EMEM;
-    if (!status)
-        status = spng_decode_image(decoder, picture->rgb, size, SPNG_FMT_RGB8, 0);
-    spng_ctx_free(decoder);
-    if (status == SPNG_EMEM)
-        return error_no_memory(err, "its pixels");
-    return !status || refuse_damaged("PNG", spng_strerror(status), err);
+    picture->rgb = malloc(max_size(3 * picture->width * picture->height, 1));
+    png_structp decoder = png_create_read_struct(PNG_LIBPNG_VER_STRING, err, on_error, on_warning);
+    png_infop info = png_create_info_struct(decoder);
+    png_set_read_fn(decoder, stream, feed_library);
+    bool ok = picture->rgb && info ? read_rows(decoder, info, picture)
+                                   : error_no_memory(err, "its pixels");
+    png_destroy_read_struct(&decoder, &info, NULL);
+    return ok;
 }
 
 bool png_read(struct span file, struct picture *picture, struct orientations *found,
