@@ -108,9 +108,8 @@ const float *runner_feed(struct runner *runner, struct sequence *sequence, const
             for (size_t row = 0; row < step->n_rows; row++, at++)
                 step->rows[row] = (struct step_row){sequence, at, known->ids[at], first_wanted};
         }
-        if (!prepare_images(runner, sequence->images, known->count, at, err))
-            return NULL;
-        if (!runner_run_steps(runner, n_lanes, err)) {
+        if (!prepare_images(runner, sequence->images, known->count, at, err) ||
+            !runner_run_steps(runner, n_lanes, err)) {
             sequence_recover(sequence);
             return NULL;
         }

@@ -1,4 +1,5 @@
-/* The speed and memory of DeepSeek V4.1's vision tower, on synthetic bf16 weights of the real shape.
+/* The speed and memory of DeepSeek V4.1's vision tower, on synthetic bf16 weights of the real
+ * shape.
  *
  *     bench_vision [BLOCKS [THREADS [ISA]]]
  *

@@ -15,6 +15,7 @@ from support.checkpoints import DEEPSEEK, SMALLEST, copy, editing_tensors, token
 from support.programs import SHIMMER, shimmer
 from support.runs import refusal, run
 from support.stores import bank_files, read_index, spread
+from support.vision import PICTURE, with_vision
 from support.workers import PATIENCE_S, background, using, wait_for_output, wait_until, worker
 
 TOKENIZER = tokenizer_of(SMALLEST)
@@ -129,6 +130,17 @@ def test_conversation_on_a_terminal_outlives_a_message_that_is_too_long(model):
         press("Hello\n", expect=first)
         press("x " * 60 + "\n", expect="--ctx")
         press("More\n", expect=second)
+
+
+def test_a_long_look_at_an_image_shows_its_progress_and_can_be_interrupted(tmp_path):
+    model = with_vision(tmp_path, {"max_image_tokens": 2048, "min_pixels": 2_500_000})
+    with on_a_terminal(model, "--isa", "scalar", "--verbose") as (process, press):
+        press("/image absent.png\n", expect="cannot open absent.png")
+        press(f"/image {PICTURE}\n", expect="goes with your next message")
+        press("What?\n", expect="looking at image 1 [")
+        process.send_signal(signal.SIGINT)
+        press("", expect="the message and its images were dropped: interrupted")
+        press("Hello\n", expect="prompt tokens computed")
 
 
 def test_conversation_ignores_the_late_reply_of_a_worker_that_was_stopped(model):

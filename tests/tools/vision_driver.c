@@ -18,7 +18,8 @@ static bool append_box(const struct vision *vision, const struct picture *pictur
 {
     struct vision_grid grid = vision_grid(vision, picture->width, picture->height);
     const struct picture boxed = {grid.width, grid.height, malloc(grid.width * grid.height * 3)};
-    bool ok = boxed.rgb ? resample_padded(picture, 127, &boxed, err) : error_no_memory(err, "a box");
+    bool ok =
+        boxed.rgb ? resample_padded(picture, 127, &boxed, err) : error_no_memory(err, "a box");
     if (ok)
         buffer_append(out, boxed.rgb, grid.width * grid.height * 3);
     free(boxed.rgb);
