@@ -1,5 +1,6 @@
 /* Resizes pictures to the very bytes that Pillow's bicubic filter gives, which is what models saw
- * in training. The width always goes first, though recent Pillows take a tall picture's height first. Any thread may call it. */
+ * in training. The width always goes first, though recent Pillows take a tall picture's height
+ * first. Any thread may call it. */
 #pragma once
 
 #include "engine/base/error.h"

@@ -220,9 +220,11 @@ static bool advance(struct image *image, const struct vision *vision, struct com
 bool images_advance(struct images *images, const struct model *model, struct compute *compute,
                     bool precise, size_t from, size_t to, struct error *err)
 {
+    if (!images)
+        return true;
     struct image *image = first_unready(images, from, to);
     /* A tower that a rewind has left behind goes too, so that there is only ever one. */
-    for (size_t i = 0; images && i < images->count; i++) {
+    for (size_t i = 0; i < images->count; i++) {
         struct image *other = &images->items[i];
         if (other->end <= from || (image && other != image && other->tower))
             forget_embeddings(other);

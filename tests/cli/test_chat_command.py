@@ -133,8 +133,8 @@ def test_conversation_on_a_terminal_outlives_a_message_that_is_too_long(model):
 
 
 def test_a_long_look_at_an_image_shows_its_progress_and_can_be_interrupted(tmp_path):
-    model = with_vision(tmp_path, {"max_image_tokens": 2048, "min_pixels": 2_500_000})
-    with on_a_terminal(model, "--isa", "scalar", "--verbose") as (process, press):
+    model = with_vision(tmp_path, {"max_image_tokens": 4096, "min_pixels": 6_000_000})
+    with on_a_terminal(model, "--threads", 1, "--ctx", 4096, "--verbose") as (process, press):
         press("/image absent.png\n", expect="cannot open absent.png")
         press(f"/image {PICTURE}\n", expect="goes with your next message")
         press("What?\n", expect="looking at image 1 [")

@@ -16,7 +16,7 @@ from support.checkpoints import (
 )
 from support.programs import FIXTURES, shimmer
 from support.runs import TOLERANCE, assert_same_bits, refusal, run
-from support.stores import spread
+from support.stores import bank_files, read_index, spread
 from support.vision import FACTS, PICTURE, PLACEHOLDER, SMALL_PICTURE, with_vision
 from support.workers import storing
 
@@ -77,6 +77,15 @@ def test_a_spread_model_sees(two_images, tmp_path):
     with storing(tmp_path, 2) as workers:
         spread(DEEPSEEK, workers)
         assert_same_bits(run("tiny", *BOTH, tokens=TWO_PLACES), two_images)
+
+
+def test_an_image_reads_no_table(shimmer_home):
+    spread(DEEPSEEK, None)
+    table = bank_files(shimmer_home / "stores" / "local-1")[7]  # After the seven layers of experts.
+    sound = table.read_bytes()
+    table.write_bytes(sound[: read_index(table).data_start].ljust(len(sound), b"\0"))
+    assert run("tiny", *asking(), n=1).tokens
+    assert "is damaged" in refusal("run", "tiny", *asking([PLACEHOLDER, 40]), "-n", 1)
 
 
 def test_the_context_counts_the_images():
