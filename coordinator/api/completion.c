@@ -35,13 +35,13 @@ struct completion {
     void *context;
     atomic_bool is_unwanted; /* tells the preparer so */
     bool is_submitted, lost_news;
-    size_t n_image_positions; /* its share of the service's */
     double started_s;
     struct parcel parcel;
 
     /* These belong to the thread that has the completion. */
     struct turn turn;
     struct request request;
+    size_t n_image_positions; /* its share of the service's */
     bool is_prepared;
     enum request_end end;
     double first_token_s;
@@ -59,7 +59,7 @@ static void release(struct shared_order *shared)
 
 static void completion_free(struct completion *completion)
 {
-    completion->service->n_image_positions -= completion->n_image_positions;
+    atomic_fetch_sub(&completion->service->n_image_positions, completion->n_image_positions);
     turn_free(&completion->turn);
     release(completion->shared);
     free(completion);
@@ -175,24 +175,29 @@ static void on_end(struct request *request, enum request_end how, const struct e
     relay_send(completion->service->relay, &completion->parcel, NULL, true);
 }
 
-static void prepare(struct parcel *parcel)
-{
-    struct completion *completion = OWNER_OF(parcel, parcel);
-    completion->is_prepared =
-        !atomic_load(&completion->is_unwanted) &&
-        turn_prepare(&completion->turn, completion->prompt_index, &completion->error);
-}
-
 static bool hold_images(struct completion *completion)
 {
-    size_t *held = &completion->service->n_image_positions;
-    size_t count = images_positions(&completion->turn.input.images);
-    if (count > 0 && *held > 0 && *held + count > MAX_IMAGE_POSITIONS)
-        return api_refuse(&completion->error, 429, "rate_limit_exceeded", NULL,
-                          "too many images are waiting; try again shortly");
-    completion->n_image_positions = count;
-    *held += count;
-    return true;
+    size_t own = images_positions(&completion->turn.input.images);
+    size_t added = own - completion->n_image_positions;
+    size_t all = atomic_fetch_add(&completion->service->n_image_positions, added) + added;
+    completion->n_image_positions = own;
+    return all <= MAX_IMAGE_POSITIONS || all == own ||
+           api_refuse(&completion->error, 429, "rate_limit_exceeded", NULL,
+                      "the requests under way hold too many images; try again shortly, or with "
+                      "fewer images or choices");
+}
+
+/* A large image takes a second to decode, so other requests get their turn after each. */
+static bool prepare(struct parcel *parcel)
+{
+    struct completion *completion = OWNER_OF(parcel, parcel);
+    struct turn *turn = &completion->turn;
+    struct api_error *error = &completion->error;
+    completion->is_prepared =
+        !atomic_load(&completion->is_unwanted) &&
+        (turn_lacks_images(turn) ? turn_add_image(turn, error) && hold_images(completion)
+                                 : turn_prepare(turn, completion->prompt_index, error));
+    return completion->is_prepared && turn_lacks_images(turn);
 }
 
 static void submit(struct completion *completion)
@@ -205,10 +210,6 @@ static void submit(struct completion *completion)
     if (!completion->is_prepared || !completion->listener ||
         completion->shared->order.kind == COMPLETION_COUNT) {
         conclude(completion, completion->is_prepared);
-        return;
-    }
-    if (!hold_images(completion)) {
-        conclude(completion, false);
         return;
     }
     struct model_input *input = &completion->turn.input;
@@ -298,7 +299,6 @@ static struct completion *launch(struct service *service, struct shared_order *s
         .parcel = {.prepare = prepare, .deliver = deliver},
         .turn = {&service->model, &shared->order, shared->order.sampling},
     };
-    completion->turn.input.is_unwanted = &completion->is_unwanted;
     completion->turn.sampling.seed += choice.sample;
     if (service->scheduler
             ? relay_prepare(service->relay, &completion->parcel) || refuse_busy(error)

@@ -169,10 +169,10 @@ static size_t count_id(const struct tokens *tokens, int32_t id)
     return count;
 }
 
-/* Lists the image that each of the prompt's placeholders stands for, by its index in the order. */
 static bool pair_images(const struct served_model *model, const struct order *order,
-                        size_t n_placeholders, size_t indices[MAX_IMAGES], struct api_error *error)
+                        struct model_input *input, struct api_error *error)
 {
+    input->n_placeholders = count_id(&input->tokens, images_placeholder(model->network));
     struct image_tracer tracer;
     struct prompt prompt = {0};
     struct order traced = *order;
@@ -183,40 +183,32 @@ static bool pair_images(const struct served_model *model, const struct order *or
     for (size_t at = 0, index; ok && (index = image_tracer_next(&tracer, &prompt, &at)) < n_images;
          count++)
         if (count < MAX_IMAGES)
-            indices[count] = index;
+            input->indices[count] = index;
     json_free(tracer.request);
     prompt_free(&prompt);
-    return ok && ((count == n_placeholders && count <= MAX_IMAGES) ||
+    return ok && ((count == input->n_placeholders && count <= MAX_IMAGES) ||
                   field_unsupported(error, "messages",
                                     "the model's chat template has a place for %zu of these %zu "
                                     "images; send them in the user's messages, or serve the model "
                                     "without that template",
-                                    n_placeholders, count));
+                                    input->n_placeholders, count));
 }
 
-/* Decodes one image at a time, and none once the prompt is known not to fit. */
-static bool add_images(const struct served_model *model, const struct order *order,
-                       struct model_input *input, struct api_error *error)
+bool prompting_add_image(const struct served_model *model, const struct order *order,
+                         struct model_input *input, struct api_error *error)
 {
-    size_t count = count_id(&input->tokens, images_placeholder(model->network));
-    size_t indices[MAX_IMAGES];
-    bool only_counts = order->kind == COMPLETION_COUNT;
-    if (!pair_images(model, order, count, indices, error))
+    size_t before = images_positions(&input->images);
+    if (!image_parts_attach(&order->image_urls, input->indices[input->n_added], model->network,
+                            &input->images, error))
         return false;
-    for (size_t i = 0; i < count; i++) {
-        if (input->is_unwanted && atomic_load(input->is_unwanted))
-            return field_refuse(error, "messages", "the request was cancelled");
-        size_t before = images_positions(&input->images);
-        if (!image_parts_attach(&order->image_urls, indices[i], model->network, &input->images,
-                                error))
-            return false;
-        input->n_positions += images_positions(&input->images) - before - 1;
-        if (only_counts)
-            images_free(&input->images);
-        else if (!check_length(model, input->n_positions, i + 1 == count, "messages", error))
-            return false;
+    input->n_positions += images_positions(&input->images) - before - 1; /* less its placeholder */
+    bool is_last = ++input->n_added == input->n_placeholders;
+    if (order->kind == COMPLETION_COUNT) {
+        images_truncate(&input->images, 0);
+        return true;
     }
-    return images_place(&input->images, model->network, &input->tokens, &error->err);
+    return check_length(model, input->n_positions, is_last, "messages", error) &&
+           (!is_last || images_place(&input->images, model->network, &input->tokens, &error->err));
 }
 
 bool prompting_encode(const struct served_model *model, const struct order *order, size_t index,
@@ -233,5 +225,5 @@ bool prompting_encode(const struct served_model *model, const struct order *orde
     /* The ids are checked before the images bring theirs, which no client may send. */
     return (order->kind == COMPLETION_COUNT ||
             check_tokens(model, tokens, !has_images, param, error)) &&
-           (!has_images || add_images(model, order, input, error));
+           (!has_images || pair_images(model, order, input, error));
 }

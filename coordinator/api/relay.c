@@ -96,10 +96,12 @@ static void *prepare_parcels(void *context)
         struct parcel *parcel = line_pop(&relay->backlog);
         bool is_wanted = !relay->is_stopping;
         pthread_mutex_unlock(&relay->lock);
-        if (is_wanted)
-            parcel->prepare(parcel);
-        relay_send(relay, parcel, NULL, true);
+        bool has_more = is_wanted && parcel->prepare(parcel);
+        if (!has_more)
+            relay_send(relay, parcel, NULL, true);
         pthread_mutex_lock(&relay->lock);
+        if (has_more)
+            line_push(&relay->backlog, parcel);
     }
     pthread_mutex_unlock(&relay->lock);
     return NULL;

@@ -9,8 +9,9 @@ struct event_base;
 
 /* The owner fills the hooks and zeroes the rest. It may free a parcel only once it is back. */
 struct parcel {
-    /* On the preparer's thread. The parcel then comes back. */
-    void (*prepare)(struct parcel *parcel);
+    /* On the preparer's thread. If it returns true, it is called again after the parcels that wait
+     * now. Otherwise the parcel comes back. */
+    bool (*prepare)(struct parcel *parcel);
     /* On the loop's thread. `news` has failed if any of it was lost. */
     void (*deliver)(struct parcel *parcel, const struct buffer *news, bool is_back);
 
@@ -23,7 +24,7 @@ struct relay;
 
 /* `max_backlog` parcels may wait for the preparer. */
 struct relay *relay_open(struct event_base *loop, size_t max_backlog, struct error *err);
-/* Ends the preparer. Parcels that it had not reached come back unprepared. */
+/* Ends the preparer. Parcels that it had not finished come back as they are. */
 void relay_stop(struct relay *relay);
 /* After relay_stop, and once no thread sends: delivers what is left. */
 void relay_close(struct relay *relay);

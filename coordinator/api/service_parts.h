@@ -6,6 +6,8 @@
 #include "coordinator/api/service.h"
 #include "engine/base/file.h"
 
+#include <stdatomic.h>
+
 struct service {
     struct event_base *loop;
     struct path folder, name;
@@ -15,5 +17,5 @@ struct service {
     struct relay *relay;
     struct recent *recent;
     struct service_counters counters;
-    size_t n_image_positions; /* of the requests that the scheduler has */
+    atomic_size_t n_image_positions; /* that all completions hold; the preparer adds to it */
 };

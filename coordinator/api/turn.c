@@ -89,6 +89,18 @@ bool turn_prepare(struct turn *turn, size_t index, struct api_error *error)
     return turn->reader != NULL;
 }
 
+bool turn_lacks_images(const struct turn *turn)
+{
+    return turn->input.n_added < turn->input.n_placeholders;
+}
+
+bool turn_add_image(struct turn *turn, struct api_error *error)
+{
+    bool ok = prompting_add_image(turn->model, turn->order, &turn->input, error);
+    turn->tally.n_prompt = turn->input.n_positions;
+    return ok;
+}
+
 void turn_report_progress(struct turn *turn, size_t n_cached, size_t n_known)
 {
     turn->tally.n_cached = n_cached;

@@ -32,6 +32,9 @@ struct turn {
 
 /* `index` says which prompt of a list. */
 bool turn_prepare(struct turn *turn, size_t index, struct api_error *error);
+/* After that, call turn_add_image for as long as the turn lacks images. */
+bool turn_lacks_images(const struct turn *turn);
+bool turn_add_image(struct turn *turn, struct api_error *error);
 void turn_report_progress(struct turn *turn, size_t n_cached, size_t n_known);
 /* As a request's `choose`. */
 bool turn_choose(struct turn *turn, const float *logits, const struct tokens *history,

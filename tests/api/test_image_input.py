@@ -1,8 +1,10 @@
 """Images through every API, on the tiny DeepSeek V4.1."""
 
 import base64
+import contextlib
 import functools
 import json
+import select
 import zlib
 
 import anthropic
@@ -247,10 +249,10 @@ def test_answers_together_equal_those_alone(uncached):
 
 @pytest.fixture(scope="module")
 def slow(tmp_path_factory):
-    """It scales every image up to about 1,000 positions, which keep its tower busy."""
+    """It scales every image up to about 4,000 positions, which keep its tower busy."""
     model = copy(DEEPSEEK, tmp_path_factory.mktemp("slow") / "model")
     with editing_json(model / "config.json") as config:
-        config["vision_config"].update(max_image_tokens=1024, min_pixels=2_000_000)
+        config["vision_config"].update(max_image_tokens=4096, min_pixels=7_000_000)
         config["text_config"].update(max_position_embeddings=8192)
     with openai_client(model, "--ctx", 8192, "--parallel", 1, "--threads", 1) as opened:
         yield opened
@@ -258,13 +260,24 @@ def slow(tmp_path_factory):
 
 def test_leaving_during_the_tower_frees_the_slot(slow):
     server = slow.server
-    body = {"messages": user([image_url(data) for data in (RED, GREEN, BLUE)]), **PLAIN}
+    body = {"messages": user([image_url(RED)]), **PLAIN}
     with server.begin("/v1/chat/completions", body):
         server.wait_for_load(1)
     wait_until(lambda: server.metrics()["requests_total", "cancelled"] == 1, "the cancel")
     server.wait_for_load(0)
-    assert server.metrics()["prefilled_positions_total"] <= 2  # those before the first image
+    assert server.metrics()["prefilled_positions_total"] <= 2  # those before the image
     assert ask(slow, "Hi").usage.completion_tokens > 0
+
+
+def test_decoding_holds_up_neither_other_requests_nor_the_exit():
+    body = {"messages": user([image_block(png([1, 2, 3], 3000, 2000))] * 256)}
+    with contextlib.ExitStack() as stack:
+        with openai_client(DEEPSEEK) as client:
+            link = stack.enter_context(client.server.begin("/v1/messages/count_tokens", body))
+            for _ in range(2):
+                assert ask(client, "Hi", max_tokens=1).choices
+            assert not select.select([link], [], [], 0)[0]
+        assert link.recv(12) == b"HTTP/1.1 503"
 
 
 BAD = {

@@ -115,7 +115,10 @@ struct completion *__wrap_completion_start(struct service *service, enum complet
         struct turn turn = {&service->model, &order, order.sampling};
         turn.sampling.seed = seed;
         size_t last = kind == COMPLETION_TEXT ? completion_count_prompts(request) - 1 : 0;
-        if (turn_prepare(&turn, last, error)) {
+        bool ok = turn_prepare(&turn, last, error);
+        while (ok && turn_lacks_images(&turn))
+            ok = turn_add_image(&turn, error);
+        if (ok) {
             if (kind != COMPLETION_COUNT)
                 write_answer(&turn);
             api_refuse(error, 429, NULL, NULL, "the queue is full");
