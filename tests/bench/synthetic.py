@@ -80,10 +80,8 @@ def tensor_bytes(
     return (tile * math.ceil(count / TILE_VALUES))[: count * kind.size]
 
 
-def write_model(folder: Path, widths: Widths, layers: int, experts: int, type_name: str) -> Path:
-    """`type_name` is that of the experts; the trunk is bf16."""
-    folder.mkdir()
-    config = {
+def config_of(widths: Widths, layers: int, experts: int) -> dict[str, object]:
+    return {
         "model_type": "qwen3_moe",
         "vocab_size": VOCAB,
         "hidden_size": widths.hidden,
@@ -96,8 +94,15 @@ def write_model(folder: Path, widths: Widths, layers: int, experts: int, type_na
         "head_dim": HEAD_DIM,
         "max_position_embeddings": 4096,
     }
-    (folder / "config.json").write_text(json.dumps(config))
-    shapes = shapes_of(widths, layers, experts)
+
+
+def write_tensors(
+    folder: Path,
+    shapes: dict[str, tuple[int, ...]],
+    type_name: str,
+    given: dict[str, NDArray[np.float64]],
+) -> None:
+    """`type_name` is that of the experts; the trunk is bf16. Tensors not `given` are random."""
     kinds = {name: TYPES[type_name if ".experts." in name else "bf16"] for name in shapes}
     header, end = {}, 0
     for name, shape in shapes.items():
@@ -109,5 +114,14 @@ def write_model(folder: Path, widths: Widths, layers: int, experts: int, type_na
     with (folder / "model.safetensors").open("wb") as file:
         file.write(struct.pack("<Q", len(text)) + text)
         for name, shape in shapes.items():
-            file.write(tensor_bytes(name, shape, kinds[name], random))
+            if name in given:
+                file.write(kinds[name].encode(given[name].astype(np.float32)))
+            else:
+                file.write(tensor_bytes(name, shape, kinds[name], random))
+
+
+def write_model(folder: Path, widths: Widths, layers: int, experts: int, type_name: str) -> Path:
+    folder.mkdir()
+    (folder / "config.json").write_text(json.dumps(config_of(widths, layers, experts)))
+    write_tensors(folder, shapes_of(widths, layers, experts), type_name, {})
     return folder
