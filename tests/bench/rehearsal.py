@@ -121,11 +121,11 @@ def local_workers(pid: int) -> list[str]:
 
 
 def decode(
-    model: object, token: int, count: int, launcher: Sequence[str], scratch: Path
+    model: object, token: int, count: int, launcher: Sequence[str], scratch: Path, *flags: object
 ) -> Outcome:
     """`count` steps of one token each, with no expert cache."""
     command = [*launcher, SHIMMER, "run", model, "--tokens", token, "-n", count, "--temp", 0]
-    command += ["--draft", "off"]
+    command += flags or ["--draft", "off"]
     command += ["--ignore-eos", "--cache", 0, "--json", "--logits-out", scratch / "logits"]
     outcome, log, started = Outcome(), scratch / "log", time.monotonic()
     with (
@@ -194,6 +194,19 @@ def rehearse(
         high = decode(folder, token, options.tokens, launcher, scratch)
         judge_run(high, GOALS[kind], targets)
 
+        if config.get("text_config", config).get("num_nextn_predict_layers"):
+            print("With the model's own drafter:", flush=True)
+            drafted = decode(folder, token, 3, launcher, scratch, "--draft", "on")
+            targets.holds("a draft is checked", drafted.report["drafted"] > 0)
+            size = min(len(drafted.logits), len(high.logits))
+            targets.holds("the same logits", drafted.logits[:size] == high.logits[:size])
+
+        if options.image and kind == "deepseek_v41":
+            print("With an image:", flush=True)
+            shown = "--image", options.image
+            seen = decode(folder, config["image_token_id"], 1, launcher, scratch, *shown)
+            print(f"        {len(seen.report['prompt_tokens'])} positions")
+
         if options.workers:
             print(f"Spread over {options.workers} local workers:", flush=True)
             started = time.monotonic()
@@ -223,6 +236,7 @@ def main() -> None:
     parser.add_argument("--tokens", type=int, default=2, help="to decode")
     parser.add_argument("--workers", type=int, default=4, help="to spread over; 0 not to")
     parser.add_argument("--memory-gb", type=float, help="run inside a new cgroup of this size")
+    parser.add_argument("--image", type=Path, help="to show to V4.1")
     options = parser.parse_args()
     if (free := shutil.disk_usage(options.scratch).free) < NEEDED_DISK_BYTES:
         sys.exit(
