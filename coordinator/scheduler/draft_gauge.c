@@ -12,7 +12,7 @@
 /* A guess's chance is divided by this, since it and the cost are estimates. */
 #define MARGIN 1.1
 #define HEAD_PRIOR 0.75
-/* A head that does not pay is tried again, for this part of the time. */
+/* One more pass of the head than pays is tried, for this part of the time. */
 #define TRIAL_SHARE 0.005
 
 static double chance_of(const struct draft_gauge *gauge, size_t grade)
@@ -38,10 +38,15 @@ void draft_gauge_judge(struct draft_gauge *gauge, const struct draft *draft, siz
         count_guess(gauge, FORECAST_GRADES + index, right);
 }
 
+static double usual_slope(bool from_ram)
+{
+    return from_ram ? RAM_SLOPE : DRIVE_SLOPE;
+}
+
 static double slope_of(const struct draft_gauge *gauge, bool from_ram)
 {
     const struct step_cost *cost = &gauge->costs[from_ram];
-    return cost->n_timed > 0 ? cost->slope : from_ram ? RAM_SLOPE : DRIVE_SLOPE;
+    return cost->n_timed > 0 ? cost->slope : usual_slope(from_ram);
 }
 
 static double shape_of(const struct draft_gauge *gauge, bool from_ram, size_t n_rows)
@@ -57,7 +62,7 @@ void draft_gauge_time(struct draft_gauge *gauge, bool from_ram, size_t n_rows, b
 {
     struct step_cost *cost = &gauge->costs[from_ram];
     double slope = slope_of(gauge, from_ram), shape = shape_of(gauge, from_ram, n_rows);
-    gauge->headless_s += seconds;
+    gauge->untried_s += seconds;
     if (cost->scale_s == 0) {
         cost->scale_s = has_drafts ? 0 : seconds / shape;
         return;
@@ -68,7 +73,7 @@ void draft_gauge_time(struct draft_gauge *gauge, bool from_ram, size_t n_rows, b
     if (!has_drafts || shape <= 1) {
         cost->scale_s *= pow(surprise, LEARNING_RATE);
         /* Without new evidence, a slope that forbids drafting would never be tried again. */
-        cost->slope = slope - 0.002 * fmax(slope - DRIVE_SLOPE, 0);
+        cost->slope = slope - 0.002 * fmax(slope - usual_slope(from_ram), 0);
         return;
     }
     double rate = fmax(LEARNING_RATE, 1 / (double)(++cost->n_timed + 1));
@@ -79,7 +84,6 @@ void draft_gauge_time_pass(struct draft_gauge *gauge, bool from_ram, double seco
 {
     double *pass_s = &gauge->costs[from_ram].pass_s;
     *pass_s = *pass_s > 0 ? *pass_s * sqrt(fmin(seconds / *pass_s, 1.5)) : seconds;
-    gauge->headless_s = 0;
 }
 
 /* Only a step without drafts tells what they are to be measured against. */
@@ -156,7 +160,7 @@ bool draft_gauge_prefers_head(const struct draft_gauge *gauge, const struct draf
     return expect_accepted(gauge, forecast(length)) > expect_accepted(gauge, *draft);
 }
 
-size_t draft_gauge_passes(const struct draft_gauge *gauge, bool from_ram,
+size_t draft_gauge_passes(struct draft_gauge *gauge, bool from_ram,
                           const struct draft *const *drafts, size_t count, size_t most_rows,
                           const struct head_offer *offer)
 {
@@ -176,5 +180,8 @@ size_t draft_gauge_passes(const struct draft_gauge *gauge, bool from_ram,
         best = rate > best_rate ? n_passes : best;
         best_rate = fmax(best_rate, rate);
     }
-    return best == 0 && gauge->headless_s * TRIAL_SHARE >= cost->pass_s ? 1 : best;
+    if (best < offer->max_passes && gauge->untried_s * TRIAL_SHARE < cost->pass_s)
+        return best;
+    gauge->untried_s = 0;
+    return min_size(best + 1, offer->max_passes);
 }

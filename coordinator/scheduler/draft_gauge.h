@@ -24,7 +24,7 @@ struct draft_gauge {
         size_t n_timed, n_unchecked; /* steps with drafts: in all, and since one without */
         double pass_s;               /* of the head */
     } costs[2];
-    double headless_s; /* in steps, since the head last drafted */
+    double untried_s; /* in steps, since the head last tried a further pass */
 };
 
 /* What the head could draft, in place of some of the answers' drafts. */
@@ -45,7 +45,7 @@ void draft_gauge_time_pass(struct draft_gauge *gauge, bool from_ram, double seco
 bool draft_gauge_prefers_head(const struct draft_gauge *gauge, const struct draft *draft,
                               size_t length);
 /* The passes to ask of the head, before draft_gauge_choose is given the result. */
-size_t draft_gauge_passes(const struct draft_gauge *gauge, bool from_ram,
+size_t draft_gauge_passes(struct draft_gauge *gauge, bool from_ram,
                           const struct draft *const *drafts, size_t count, size_t most_rows,
                           const struct head_offer *offer);
 /* Sets lengths[count], for the most tokens a second, with at most `most_rows` drafted rows in all.

@@ -90,12 +90,53 @@ static void test_a_head_is_run_only_while_it_pays_for_itself(void **state)
     }
 }
 
+static const struct draft likely_guess = {1, .grades = {HEAD_GRADES + 5}}; /* right 4 times in 5 */
+
+static void test_a_busy_moment_does_not_end_drafting_for_good(void **state)
+{
+    (void)state;
+    struct draft_gauge gauge = {0};
+    size_t n_drafted = 0;
+    for (size_t step = 0; step < 1000; step++) {
+        size_t length;
+        draft_gauge_choose(&gauge, true, &(const struct draft *){&likely_guess}, 1, 1, &length);
+        double slope = step < 10 ? 2 : 0.2;
+        draft_gauge_time(&gauge, true, 1 + length, length > 0, 1 + slope * (double)length);
+        n_drafted += length;
+    }
+    assert_true(n_drafted > 600);
+}
+
+static void test_later_passes_that_were_once_wrong_are_tried_again(void **state)
+{
+    (void)state;
+    struct draft_gauge gauge = {0};
+    const struct head_offer offer = {1, 5, {true}};
+    size_t n_longest = 0;
+    for (size_t step = 0; step < 1000; step++) {
+        struct draft draft = {0};
+        const struct draft *drafts[] = {&draft};
+        size_t n_passes = draft.count =
+            draft_gauge_passes(&gauge, true, drafts, 1, MAX_DRAFTS, &offer);
+        memset(draft.grades, HEAD_GRADES + DRAFT_LEVELS - 1, sizeof draft.grades);
+        if (n_passes > 0)
+            draft_gauge_time_pass(&gauge, true, 0.06);
+        draft_gauge_time(&gauge, true, 1 + n_passes, n_passes > 0, 1 + 0.2 * (double)n_passes);
+        for (size_t i = 0; i < (step < 100 ? min_size(n_passes, 2) : n_passes); i++)
+            draft_gauge_judge(&gauge, &draft, i, i == 0 || step >= 100);
+        n_longest += n_passes == offer.max_passes;
+    }
+    assert_true(n_longest > 500);
+}
+
 int main(void)
 {
     srand48(1);
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_it_gains_where_it_can_and_loses_little_where_it_cannot),
         cmocka_unit_test(test_a_head_is_run_only_while_it_pays_for_itself),
+        cmocka_unit_test(test_a_busy_moment_does_not_end_drafting_for_good),
+        cmocka_unit_test(test_later_passes_that_were_once_wrong_are_tried_again),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
