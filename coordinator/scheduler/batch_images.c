@@ -21,10 +21,10 @@ bool batch_advance_images(struct batch *batch)
     bool has_answers = false, has_rows = false;
     EACH_RUNNING (slot, batch) {
         bool waits = batch_awaits_images(batch, slot);
+        slot->n_turns_waited = waits ? slot->n_turns_waited + 1 : 0;
         /* One tower at a time, for its memory, and the prompt that came first. */
         if (waits && (!next || slot->n_turns_waited > next->n_turns_waited))
             next = slot;
-        slot->n_turns_waited = waits ? slot->n_turns_waited + 1 : 0;
         has_rows |= !waits;
         has_answers |= !slot_is_prefilling(slot);
     }
