@@ -368,9 +368,10 @@ static bool check_trunk_room(struct spread *spread, uint64_t *bytes, struct erro
         manifest->trunk_checksum = 0;
         manifest->complete = false;
     }
+    bool may_grow = spread->request->origin || trunk_copy_was_begun(folder);
     spread->copies_trunk =
-        !manifest->trunk_checksum || (spread->request->origin && spread->has_experts &&
-                                      trunk_copy_has_more(spread->model, folder));
+        !manifest->trunk_checksum ||
+        (may_grow && spread->has_experts && trunk_copy_has_more(spread->model, folder));
     *bytes = spread->copies_trunk ? trunk_copy_bytes_left(spread->model, folder) : 0;
     if (!folder_free_bytes(folder, &free_bytes, err))
         return false;

@@ -145,6 +145,13 @@ bool trunk_copy_has_more(const struct model *model, const char *folder)
     return has_more;
 }
 
+bool trunk_copy_was_begun(const char *folder)
+{
+    struct path path;
+    struct error ignored;
+    return path_format(&path, &ignored, "%s/" PARTIAL_FILE, folder) && path_exists(path.text);
+}
+
 /* Runs of zeros are left as holes. */
 static bool write_block(struct copy *copy, uint64_t offset, size_t size, bool is_hole,
                         struct error *err)

@@ -8,6 +8,7 @@
 uint64_t trunk_copy_bytes_left(const struct model *model, const char *folder);
 /* Whether a copy would hold more than the folder's, which may lack the vision tower. */
 bool trunk_copy_has_more(const struct model *model, const char *folder);
+bool trunk_copy_was_begun(const char *folder);
 /* Resumes an interrupted copy. */
 bool trunk_copy(const struct model *model, const char *folder, struct error *err);
 /* Reads the whole file. The result is never 0. */

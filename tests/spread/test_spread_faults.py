@@ -8,7 +8,7 @@ import threading
 
 import pytest
 
-from support.checkpoints import OLMOE, PROMPT, QWEN, copy, editing_json, shards
+from support.checkpoints import OLMOE, PROMPT, QWEN, copy, editing_json, shards, wordy
 from support.hub import Hub
 from support.programs import SHIMMER, shimmer
 from support.runs import assert_same_bits, error_in, ids, refusal, run
@@ -202,6 +202,25 @@ def test_a_damaged_trunk_is_found_and_repaired(shimmer_home):
     assert "damaged trunk" in refusal("verify", "tiny")
     assert spread("tiny", None, "--repair") == 0
     assert_whole()
+
+
+@pytest.mark.parametrize("same_header", [True, False])
+def test_a_partial_trunk_is_resumed_only_if_it_has_the_same_header(
+    same_header, shimmer_home, tmp_path
+):
+    spread(wordy(tmp_path / "model", 1_500_000), None)
+    folder = shimmer_home / "models" / "tiny"
+    with editing_json(folder / "spread.json") as record:
+        checksum = record["trunk_checksum"]
+        record.update(trunk_checksum="0", complete=False)
+    partial = (folder / "model.safetensors").rename(folder / "model.partial")
+    os.truncate(partial, 2**28 + 1)
+    flip_byte(partial, 2**27)  # It stays if the first 256 MiB are not written again.
+    if not same_header:
+        flip_byte(partial, 20)
+    spread("tiny", None)
+    record = json.loads((folder / "spread.json").read_text())
+    assert (record["trunk_checksum"] != checksum) == same_header
 
 
 def test_files_of_a_later_format_are_refused_and_left_alone(shimmer_home):

@@ -125,6 +125,18 @@ def inflated(target, experts=112, width=8192):
             elif ".experts." in name:
                 holes[name] = shapes[name.rpartition(".")[2]]
                 del tensors[name]
+    return _add_holes(target, holes)
+
+
+def wordy(target, vocab):
+    """A model whose embedding and head have so many rows, which are a hole at the file's end."""
+    with editing_tensors(changed(SMALLEST, target, {"vocab_size": vocab})) as tensors:
+        names = "model.embed_tokens.weight", "lm_head.weight"
+        holes = {name: [vocab, tensors.pop(name).shape[1]] for name in names}
+    return _add_holes(target, holes)
+
+
+def _add_holes(target, holes):
     path = target / "model.safetensors"
     text, data = split_shard(path)
     header, end = json.loads(text), len(data)
