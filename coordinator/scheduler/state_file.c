@@ -2,6 +2,7 @@
 
 #include "engine/base/file.h"
 #include "engine/base/hash.h"
+#include "engine/models/draft_head.h"
 
 #include <assert.h>
 
@@ -27,7 +28,8 @@ static size_t count_main_parts(const struct sequence *sequence)
 }
 
 /* The ids; then the model's fixed regions, each snapshot of them, and its paged regions; then the
- * same of the drafter. Each part has room to grow in, which is a hole until it does. Start from
+ * same of the drafter, and its notes. Each part has room to grow in, which is a hole until it does.
+ * Start from
  * {.offset = BLOCK}. */
 static bool next_part(const struct sequence *sequence, size_t capacity, size_t n_same, size_t index,
                       struct part *part)
@@ -51,8 +53,11 @@ static bool next_part(const struct sequence *sequence, size_t capacity, size_t n
         return true;
     }
     size_t region = index - N_FIXED_COPIES + (is_main ? 0 : model->n_main_regions);
-    if (region == model->n_regions)
-        return false;
+    if (region >= model->n_regions) {
+        part->bytes = sequence_notes(sequence);
+        part->size = part->room = draft_head_of(model) ? draft_head_of(model)->notes_bytes : 0;
+        return region == model->n_regions;
+    }
     size_t positions = model->regions[region].page_positions;
     size_t bytes = model->regions[region].page_bytes;
     part->bytes = sequence_region(sequence, region);

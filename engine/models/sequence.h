@@ -44,7 +44,7 @@ void sequence_trim(struct sequence *sequence);
 
 /* Page-aligned. */
 void *sequence_region(const struct sequence *sequence, size_t region);
-/* The draft head's own memory. It starts as zeros, and is never rewound or saved. */
+/* The draft head's own memory. It starts as zeros, and is never rewound. */
 void *sequence_notes(const struct sequence *sequence);
 /* The part of `fixed_bytes` that comes before the drafter's. */
 size_t sequence_main_fixed_bytes(const struct sequence *sequence);

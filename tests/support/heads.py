@@ -14,9 +14,12 @@ WITH_HEADS = [FIXTURES / name for name in ("hy_v3", "glm_moe_dsa", "qwen3_5_moe"
 
 
 def draft(model, chunk, tokens, cases, logits_path):
-    """For each case's `position` and `token`, the head's `drafts` and `confidence`."""
+    """For each case's `position` and `token`, the head's `drafts` and `confidence`.
+
+    A case that is a string is one of the driver's other commands.
+    """
     command = [BUILD / "tests" / "head_driver", model, chunk, ids(tokens), logits_path]
-    command += [f"{case['position']}:{case['token']}" for case in cases]
+    command += [c if isinstance(c, str) else f"{c['position']}:{c['token']}" for c in cases]
     env = os.environ | {"PATH": str(WORKER.parent)}
     done = subprocess.run(
         list(map(str, command)), capture_output=True, timeout=120, check=False, env=env

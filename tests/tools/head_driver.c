@@ -1,7 +1,11 @@
 /* head_driver MODEL CHUNK IDS LOGITS_OUT POSITION:TOKEN...: computes the comma-separated ids up to
  * each position, and has the model's own head draft what follows the token. For each case it prints
- * a JSON object, and appends the drafts' logits to the file. shimmer-worker must be on the PATH. */
+ * a JSON object, and appends the drafts' logits to the file. Between the cases, `saved` takes the
+ * sequence through a state file, and `=IDS` gives other ids, which go on from a copy of the start
+ * that they share. shimmer-worker must be on the PATH. */
 #include "coordinator/scheduler/head_drafter.h"
+#include "coordinator/scheduler/prefix_cache.h"
+#include "coordinator/scheduler/state_file.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -41,14 +45,46 @@ static bool draft_case(struct runner *runner, struct sequence *sequence, const s
     return true;
 }
 
+static bool read_ids(char *text, struct tokens *ids)
+{
+    bool ok = true;
+    for (ids->count = 0; ok && *text; text += *text == ',')
+        ok = tokens_append(ids, (int32_t)strtol(text, &text, 10), &err);
+    return ok;
+}
+
+static bool copy_through_file(struct sequence *to, const struct sequence *from)
+{
+    FILE *file = tmpfile();
+    if (!file)
+        return error_set(&err, ERROR_IO, "cannot make a file");
+    struct state_header header;
+    bool ok = state_file_write(fileno(file), "the state", 0, from, 0, &header, &err) &&
+              state_file_read_header(fileno(file), "the state", &header, &err) &&
+              state_file_read(fileno(file), "the state", &header, to, &err);
+    fclose(file);
+    return ok;
+}
+
+static bool replace_sequence(struct sequence **sequence, struct tokens *ids, char *how)
+{
+    struct sequence *old = *sequence;
+    *sequence = sequence_new(old->model, old->capacity, &err);
+    bool ok =
+        *sequence && (*how == '=' ? read_ids(how + 1, ids) : copy_through_file(*sequence, old));
+    if (ok && *how == '=')
+        sequence_copy(*sequence, old,
+                      shared_positions(ids->ids, ids->count, old->tokens.ids, old->tokens.count));
+    sequence_free(old);
+    return ok;
+}
+
 int main(int argc, char **argv)
 {
     if (argc < 6)
         return 2;
     struct tokens ids = {0};
-    bool ok = true;
-    for (char *at = argv[3]; ok && *at; at += *at == ',')
-        ok = tokens_append(&ids, (int32_t)strtol(at, &at, 10), &err);
+    bool ok = read_ids(argv[3], &ids);
     const struct runner_options options = {.draft = "on",
                                            .cache_bytes = -1,
                                            .context = (int64_t)ids.count + 1 + MAX_DRAFTS,
@@ -61,7 +97,8 @@ int main(int argc, char **argv)
                       error_set(&err, ERROR_INVALID, "there is no head, or no file to write"));
     vocab = ok ? runner->model->vocab : 0;
     for (int i = 5; ok && i < argc; i++)
-        ok = draft_case(runner, sequence, &ids, argv[i], file);
+        ok = strchr(argv[i], ':') ? draft_case(runner, sequence, &ids, argv[i], file)
+                                  : replace_sequence(&sequence, &ids, argv[i]);
     if (!ok)
         fprintf(stderr, "%s\n", err.message);
     if (file)
