@@ -24,10 +24,14 @@
 /* The programs and their libraries. */
 #define PROGRAM_BYTES (32 * MIB)
 
-bool workload_settle(struct workload *workload, const struct model *model,
+bool workload_settle(struct workload *workload, const struct model *whole,
                      enum trunk_precision precision, struct compute *compute, uint64_t ram_bytes,
                      size_t chunk, size_t context, struct error *err)
 {
+    struct model loaded = *whole;
+    if (!budget_affords_drafter(whole, ram_bytes))
+        model_drop_drafter(&loaded);
+    const struct model *model = &loaded;
     for (size_t bank = 0; bank < model->n_banks; bank++)
         chunk = min_size(chunk, MAX_COMPUTE_VALUES / model->banks[bank].hidden);
     struct step *step = step_new(model, compute, chunk, false, err);
@@ -49,7 +53,7 @@ bool workload_settle(struct workload *workload, const struct model *model,
     struct trunk_layout layout = trunk_lay_out(model, precision, budget.trunk_bytes, pinned);
     free(pinned);
     *workload = (struct workload){
-        .model = model,
+        .model = whole,
         .chunk = chunk,
         .context = budget.context,
         .precision = precision,
@@ -63,7 +67,7 @@ bool workload_settle(struct workload *workload, const struct model *model,
                           workload->context_bytes + model_trunk_bytes(model, TRUNK_VECTOR) +
                           model_extra_bytes(model, EXTRA_DRAFTER);
     for (enum extra_kind kind = 0; kind < EXTRA_COUNT; kind++)
-        workload->disk_bytes += model_extra_bytes(model, kind);
+        workload->disk_bytes += model_extra_bytes(whole, kind);
     for (const struct trunk_entry *entry = model->entries;
          entry < model->entries + model->n_entries; entry++) {
         workload->disk_bytes +=

@@ -19,7 +19,7 @@ struct workload {
 };
 
 /* `context` may be 0 for the default. Fails if it does not fit the coordinator's RAM. */
-bool workload_settle(struct workload *workload, const struct model *model,
+bool workload_settle(struct workload *workload, const struct model *whole,
                      enum trunk_precision precision, struct compute *compute, uint64_t ram_bytes,
                      size_t chunk, size_t context, struct error *err);
 

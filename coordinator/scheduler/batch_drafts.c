@@ -3,6 +3,8 @@
 #include "coordinator/scheduler/head_drafter.h"
 #include "engine/base/log.h"
 
+#define HEAD_PAUSE_S 60.0
+
 struct answers {
     size_t count, room; /* the drafted rows that they may have in all */
     struct slot *slots[SCHEDULER_MAX_SLOTS];
@@ -29,11 +31,21 @@ static void look_up(const struct runner *runner, struct slot *slot)
         runner->drafter->propose(runner->drafter, &known, most, &slot->draft);
 }
 
+/* A lost worker or a damaged slice has been reported already, and takes the head's room away until
+ * it is back. Any other fault would come again in every step. */
+static void pause_head(struct runner *runner, const struct error *why)
+{
+    if (head_drafter_room(runner) == 0)
+        return;
+    log_warning("%s. Going on without the model's own drafter for a minute", why->message);
+    runner->head_resumes_s = clock_now_s() + HEAD_PAUSE_S;
+}
+
 /* The head drafts for the answers to which it promises more than their own text does. */
 static void consult_head(struct runner *runner, const struct answers *answers)
 {
     size_t most_jobs = head_drafter_room(runner), n_jobs = 0;
-    if (most_jobs == 0 || answers->room == 0)
+    if (most_jobs == 0 || answers->room == 0 || clock_now_s() < runner->head_resumes_s)
         return;
     const struct draft_head *head = runner->head;
     struct head_offer offer = {.block = head->block, .max_passes = head->max_passes};
@@ -59,14 +71,19 @@ static void consult_head(struct runner *runner, const struct answers *answers)
         if (offer.is_for[i])
             answers->slots[i]->displaced = answers->slots[i]->draft;
     double started = clock_now_s();
-    struct error why; /* If the workers are at fault, the step will say so. */
-    if (head_drafter_run(runner, jobs, n_jobs, n_passes, NULL, &why))
+    struct error why;
+    bool ok = head_drafter_run(runner, jobs, n_jobs, n_passes, NULL, &why);
+    if (ok)
         draft_gauge_time_pass(&runner->gauge, runner->drives_idle,
                               (clock_now_s() - started) / (double)n_passes);
     else
-        log_line(LOG_DEBUG, "the drafter failed: %s", why.message);
+        pause_head(runner, &why);
     for (size_t i = 0; i < answers->count; i++) {
         struct slot *slot = answers->slots[i];
+        if (!ok && offer.is_for[i]) {
+            slot->draft = slot->displaced;
+            slot->displaced.count = 0;
+        }
         slot->draft.count = min_size(slot->draft.count, most_drafts(runner, slot));
     }
 }

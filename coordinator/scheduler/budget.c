@@ -39,6 +39,11 @@ static size_t default_context(const struct model *model, const struct budget_req
     return min_size(max_size(request->prompt_positions + answer, 1), model->max_positions);
 }
 
+bool budget_affords_drafter(const struct model *model, uint64_t available_bytes)
+{
+    return model_extra_bytes(model, EXTRA_DRAFTER) <= available_bytes / 8;
+}
+
 bool budget_settle(const struct model *model, const struct budget_request *request,
                    struct budget *budget, struct error *err)
 {

@@ -30,3 +30,5 @@ struct budget {
 /* A context that the user asked for is refused if it does not fit; a cache is clamped. */
 bool budget_settle(const struct model *model, const struct budget_request *request,
                    struct budget *budget, struct error *err);
+/* Unless it is asked for, the model's own drafter must not crowd out the trunk or the context. */
+bool budget_affords_drafter(const struct model *model, uint64_t available_bytes);

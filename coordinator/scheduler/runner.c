@@ -24,13 +24,13 @@ static uint64_t backup_bytes(const struct model *model, const struct runner_opti
     return max_size(options->n_sequences, 1) * sequence_bytes(model, 0) / (1 + SEQUENCE_SNAPSHOTS);
 }
 
-/* Unless it is asked for, a head must not crowd out the trunk or the context. */
 static void choose_head(struct runner *runner)
 {
     struct model *model = runner->model;
     const struct error *absence = &model->extras[EXTRA_DRAFTER].absence;
     uint64_t bytes = model_extra_bytes(model, EXTRA_DRAFTER);
-    bool too_large = runner->draft_mode == DRAFT_AUTO && bytes > memory_available() / 8;
+    bool too_large =
+        runner->draft_mode == DRAFT_AUTO && !budget_affords_drafter(model, memory_available());
     if (runner->draft_mode != DRAFT_OFF && absence->kind != ERROR_NONE)
         log_warning("the model's own drafter is left out: %s", absence->message);
     if (too_large)

@@ -42,6 +42,7 @@ struct runner {
     enum draft_mode draft_mode;
     const struct drafter *drafter;
     const struct draft_head *head; /* the model's own drafter, or NULL */
+    double head_resumes_s;         /* after a fault */
     size_t max_drafts;             /* of one sequence in a step */
     struct draft_gauge gauge;
     size_t context;

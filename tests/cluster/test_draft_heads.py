@@ -5,11 +5,11 @@ import json
 import numpy as np
 import pytest
 
-from support.checkpoints import DEEPSEEK, PROMPT, changed, name_of, reference
+from support.checkpoints import DEEPSEEK, PROMPT, changed, editing_tensors, name_of, reference
 from support.completions import NO_CACHE, all_at_once, complete, some_ids
 from support.heads import WITH_HEADS, draft, foreseeing, without
 from support.programs import FIXTURES, shimmer
-from support.runs import TOLERANCE, assert_same_bits, refusal, run
+from support.runs import TOLERANCE, assert_same_bits, ids, refusal, run
 from support.server import serve
 from support.stores import bank_files, flip_byte, read_index, spread
 from support.workers import using, worker
@@ -29,6 +29,34 @@ def test_dspark_matches_the_vendors_code(chunk, tmp_path):
     assert [answer["drafts"] for answer in answers] == [case["drafts"] for case in cases]
     actual, expected = ([each["confidence"] for each in side] for side in (answers, cases))
     np.testing.assert_allclose(actual, expected, rtol=0, atol=TOLERANCE)
+
+
+def last_draft(model, tokens, cases, path):
+    """The answer to the last case, and the bytes of its logits."""
+    answers = draft(model, 128, tokens, cases, path)
+    logits = path.read_bytes()
+    return answers[-1], logits[-(len(logits) // len(answers)) :]
+
+
+def at(position):
+    return {"position": position, "token": 9}
+
+
+@pytest.mark.parametrize("model", WITH_HEADS, ids=name_of)
+def test_a_head_drafts_the_same_after_a_state_file(model, tmp_path):
+    tokens = some_ids(1, 50)
+    resumed = last_draft(model, tokens, [at(39), "saved", at(42)], tmp_path / "resumed")
+    assert resumed == last_draft(model, tokens, [at(42)], tmp_path / "fresh")
+
+
+@pytest.mark.parametrize("model", WITH_HEADS[:2], ids=name_of)
+@pytest.mark.parametrize(("kept", "n_new"), [(40, 5), (20, 0)], ids=["edited", "asked again"])
+def test_a_head_drafts_the_same_after_a_cut(model, kept, n_new, tmp_path):
+    first = some_ids(1, 50)
+    second = first[: kept + (n_new == 0)] + some_ids(2, n_new)
+    cases = [at(49), "=" + ids(first[:kept]), "=" + ids(second), at(len(second) - 1)]
+    fresh = last_draft(model, second, cases[-1:], tmp_path / "fresh")
+    assert last_draft(model, first, cases, tmp_path / "cut") == fresh
 
 
 def test_a_heads_right_guesses_are_kept_and_its_wrong_ones_dropped(tmp_path):
@@ -77,10 +105,29 @@ def test_damage_to_a_heads_experts_costs_only_its_drafts(shimmer_home):
     assert "--repair" in refusal("verify", "tiny")
 
 
+def test_a_head_that_fails_is_reported_once_and_leaves_the_drafts_to_lookup(tmp_path):
+    with editing_tensors(foreseeing(tmp_path, [*SCRIPT[:4], SCRIPT[0]])) as tensors:
+        tensors["model.layers.3.eh_proj.weight"][...] = np.nan
+    answer = run(tmp_path, *ON, tokens=[*SCRIPT[:4], SCRIPT[0]], n=12)
+    assert answer.stderr.count("without the model's own drafter") == 1
+    assert answer.report["drafted"] == answer.report["accepted"] == 10
+
+
 def test_a_wrong_config_for_the_head_is_a_warning(tmp_path):
     answer = run(changed(DEEPSEEK, tmp_path, {"dspark_target_layer_ids": [9]}), *ON, tokens=PROMPT)
     assert "drafter is left out" in answer.stderr and "dspark_target_layer_ids" in answer.stderr
     assert_same_bits(answer, run(DEEPSEEK, tokens=PROMPT))
+
+
+def test_plan_counts_a_head_only_where_auto_would_load_it(tmp_path):
+    def ram_bytes(n_stages, ram):
+        changes = {"vocab_size": 2**20, "num_nextn_predict_layers": n_stages}  # A head of 68 MB.
+        config = (changed(DEEPSEEK, tmp_path, changes) / "config.json").rename(tmp_path / "a.json")
+        flags = "--machines", 1, "--coordinator-ram", ram, "--ctx", 64, "--json"
+        return json.loads(shimmer("plan", config, *flags).stdout)["coordinator"]["ram_bytes"]
+
+    assert ram_bytes(3, "500MB") == ram_bytes(0, "500MB")
+    assert ram_bytes(3, "600MB") > ram_bytes(0, "600MB") + 68e6 * 0.9
 
 
 def test_only_one_side_may_have_the_head(tmp_path):
@@ -105,6 +152,18 @@ def test_a_spread_without_extras_keeps_its_slices_and_gains_the_tower(shimmer_ho
 
     spread(DEEPSEEK, None, name="whole")
     assert "lacks the drafter" in refusal("spread", tmp_path / "bare", "--name", "whole")
+
+
+def test_an_interrupted_copy_of_the_tower_resumes_by_name(shimmer_home, tmp_path):
+    spread(without(DEEPSEEK, tmp_path / "bare", *EXTRAS), None)
+    partial = shimmer_home / "models" / "tiny" / "model.partial"
+    partial.mkdir()
+    assert "`shimmer spread tiny` resumes" in refusal("spread", DEEPSEEK, "--name", "tiny")
+    partial.rmdir()
+    partial.touch()
+    spread("tiny", None)
+    run("tiny", "-p", "What is this?", "--image", DEEPSEEK / "image-small.png")
+    assert not partial.exists()
 
 
 @pytest.mark.parametrize("model", [HY3, DEEPSEEK], ids=name_of)
