@@ -15,7 +15,7 @@ static const struct usage usage = {
     "shimmer", "COMMAND",
     "Runs Mixture-of-Experts models with the experts on the drives of several machines."};
 static const char notes[] =
-    "MODEL is a checkpoint folder, hf://org/repo, or the name of a spread model.\n"
+    "MODEL is a checkpoint folder, a GGUF file, hf://org/repo, or the name of a spread model.\n"
     "`shimmer COMMAND --help` lists a command's options.";
 
 static void print_help(FILE *out)

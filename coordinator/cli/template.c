@@ -52,5 +52,5 @@ static bool run_template(int argc, char **argv, struct error *err)
     return done;
 }
 
-const struct command template_command = {"template", "Print the prompt for a chat request",
+const struct command template_command = {"template", "print the prompt for a chat request",
                                          run_template};

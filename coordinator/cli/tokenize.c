@@ -44,4 +44,4 @@ static bool run_tokenize(int argc, char **argv, struct error *err)
     return ok;
 }
 
-const struct command tokenize_command = {"tokenize", "Turn text into token ids", run_tokenize};
+const struct command tokenize_command = {"tokenize", "turn text into token ids", run_tokenize};

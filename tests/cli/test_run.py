@@ -194,6 +194,13 @@ def test_missing_prompt_is_a_usage_error(flags):
     refusal("run", GRANITE, *flags, code=2)
 
 
+def test_help_lists_the_commands_alike_and_names_gguf_files():
+    text = shimmer("--help").stdout
+    summaries = [line.split(maxsplit=1)[1] for line in text.splitlines() if line.startswith("  ")]
+    assert {summary[0].islower() for summary in summaries} == {True}
+    assert "a GGUF file" in text
+
+
 @pytest.mark.parametrize("command", ["run", "chat", "perplexity"])
 def test_help_and_missing_model(command):
     assert command in shimmer("--help").stdout
