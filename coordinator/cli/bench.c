@@ -76,10 +76,9 @@ static bool parse_hint_mode(const char *text, enum hint_mode *mode, struct error
 {
     static const char *const names[] = {
         [HINTS_AUTO] = "auto", [HINTS_ON] = "on", [HINTS_OFF] = "off"};
-    for (*mode = 0; *mode < COUNT_OF(names); ++*mode)
-        if (strcmp(text, names[*mode]) == 0)
-            return true;
-    return error_set(err, ERROR_USAGE, "--prefetch takes auto, on or off, not '%.20s'", text);
+    int choice = option_choice("--prefetch", text, names, COUNT_OF(names), err);
+    *mode = (enum hint_mode)choice;
+    return choice >= 0;
 }
 
 /* Leaves the tokens empty if the model has no tokenizer and the user gave no text. */

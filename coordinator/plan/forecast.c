@@ -4,6 +4,7 @@
 #include "coordinator/scheduler/hints.h"
 #include "coordinator/spread/layer_model.h"
 #include "engine/models/family.h"
+#include "engine/models/images.h"
 #include "proto/socket.h"
 
 #include <math.h>
@@ -38,7 +39,8 @@ bool workload_settle(struct workload *workload, const struct model *whole,
     if (!step)
         return false;
     const struct budget_request request = {.available_bytes = ram_bytes,
-                                           .scratch_bytes = 2 * step->arena.total_bytes,
+                                           .scratch_bytes = 2 * step->arena.total_bytes +
+                                                            images_scratch_bytes(model),
                                            .precision = precision,
                                            .context = context,
                                            .answer_positions = SIZE_MAX};

@@ -11,31 +11,31 @@
 #define LEARNING_RATE 0.25
 /* A guess's chance is divided by this, since it and the cost are estimates. */
 #define MARGIN 1.1
-#define HEAD_PRIOR 0.75
+#define HOPED_GRADE (HEAD_GRADES + 5)
 /* One more pass of the head than pays is tried, for this part of the time. */
 #define TRIAL_SHARE 0.005
 
 static double chance_of(const struct draft_gauge *gauge, size_t grade)
 {
-    static const double priors[FORECAST_GRADES] = {
+    static const double priors[DRAFT_GRADES] = {
         [LOOKUP_GRADES] = 0.3, 0.4, 0.5,  0.6,  0.7, 0.8, 0.88, 0.95,
         [HEAD_GRADES] = 0.15,  0.3, 0.45, 0.55, 0.7, 0.8, 0.88, 0.95};
-    double prior = grade < FORECAST_GRADES ? priors[grade] : HEAD_PRIOR;
-    return (gauge->n_right[grade] + PRIOR_WEIGHT * prior) / (gauge->n_judged[grade] + PRIOR_WEIGHT);
-}
-
-static void count_guess(struct draft_gauge *gauge, size_t grade, bool right)
-{
-    gauge->n_right[grade] = gauge->n_right[grade] * FADE + right;
-    gauge->n_judged[grade] = gauge->n_judged[grade] * FADE + 1;
+    return (gauge->n_right[grade] + PRIOR_WEIGHT * priors[grade]) /
+           (gauge->n_judged[grade] + PRIOR_WEIGHT);
 }
 
 void draft_gauge_judge(struct draft_gauge *gauge, const struct draft *draft, size_t index,
                        bool right)
 {
-    count_guess(gauge, draft->grades[index], right);
-    if (draft->grades[index] >= HEAD_GRADES)
-        count_guess(gauge, FORECAST_GRADES + index, right);
+    uint8_t grade = draft->grades[index];
+    gauge->n_right[grade] = gauge->n_right[grade] * FADE + right;
+    gauge->n_judged[grade] = gauge->n_judged[grade] * FADE + 1;
+    if (grade < HEAD_GRADES)
+        return;
+    gauge->n_drafts += index == 0;
+    struct draft *recent = &gauge->recent[(gauge->n_drafts - 1) % RECENT_DRAFTS];
+    *recent = *draft;
+    recent->count = index + 1;
 }
 
 static double usual_slope(bool from_ram)
@@ -92,13 +92,17 @@ static bool needs_plain_step(const struct step_cost *cost)
     return cost->scale_s == 0 || cost->n_unchecked == MOST_UNCHECKED;
 }
 
-/* Returns the tokens for each plain token's time, of which `extra` go before the step. */
-static double choose(const struct draft_gauge *gauge, bool from_ram,
-                     const struct draft *const *drafts, size_t count, size_t most_rows,
-                     double extra, size_t *lengths)
+/* What a step is expected to give, and its time in plain tokens'. */
+struct yield {
+    double tokens, time;
+};
+
+static struct yield choose(const struct draft_gauge *gauge, bool from_ram,
+                           const struct draft *const *drafts, size_t count, size_t most_rows,
+                           size_t *lengths)
 {
     double reached[MAX_ANSWERS], tokens = (double)count;
-    double best_rate = tokens / (extra + shape_of(gauge, from_ram, count));
+    struct yield best = {tokens, shape_of(gauge, from_ram, count)};
     size_t tried[MAX_ANSWERS];
     for (size_t i = 0; i < count; i++) {
         lengths[i] = tried[i] = 0;
@@ -121,13 +125,13 @@ static double choose(const struct draft_gauge *gauge, bool from_ram,
         tried[likeliest]++;
         reached[likeliest] = gain;
         tokens += gain / MARGIN;
-        double rate = tokens / (extra + shape_of(gauge, from_ram, count + n_rows));
-        if (rate > best_rate) {
-            best_rate = rate;
+        double time = shape_of(gauge, from_ram, count + n_rows);
+        if (tokens / time > best.tokens / best.time) {
+            best = (struct yield){tokens, time};
             memcpy(lengths, tried, count * sizeof *lengths);
         }
     }
-    return best_rate;
+    return best;
 }
 
 void draft_gauge_choose(const struct draft_gauge *gauge, bool from_ram,
@@ -135,14 +139,30 @@ void draft_gauge_choose(const struct draft_gauge *gauge, bool from_ram,
                         size_t *lengths)
 {
     choose(gauge, from_ram, drafts, count,
-           needs_plain_step(&gauge->costs[from_ram]) ? 0 : most_rows, 0, lengths);
+           needs_plain_step(&gauge->costs[from_ram]) ? 0 : most_rows, lengths);
 }
 
-static struct draft forecast(size_t length)
+/* While there are few recent drafts, two are hoped for. */
+static size_t count_samples(const struct draft_gauge *gauge)
+{
+    return min_size(gauge->n_drafts + 2, RECENT_DRAFTS);
+}
+
+/* Past its judged guesses, a recent draft goes on as the next one did a place earlier. That is a
+ * little hopeful, so longer drafts get tried. */
+static struct draft forecast(const struct draft_gauge *gauge, size_t sample, size_t length)
 {
     struct draft draft = {length};
-    for (size_t i = 0; i < length; i++)
-        draft.grades[i] = (uint8_t)(FORECAST_GRADES + i);
+    for (size_t i = 0; i < length; i++) {
+        draft.grades[i] = HOPED_GRADE;
+        for (size_t back = 0; back <= i; back++) {
+            const struct draft *recent = &gauge->recent[(sample + back) % count_samples(gauge)];
+            if (i - back < recent->count) {
+                draft.grades[i] = recent->grades[i - back];
+                break;
+            }
+        }
+    }
     return draft;
 }
 
@@ -157,7 +177,10 @@ static double expect_accepted(const struct draft_gauge *gauge, struct draft draf
 bool draft_gauge_prefers_head(const struct draft_gauge *gauge, const struct draft *draft,
                               size_t length)
 {
-    return expect_accepted(gauge, forecast(length)) > expect_accepted(gauge, *draft);
+    double accepted = 0;
+    for (size_t sample = 0; sample < count_samples(gauge); sample++)
+        accepted += expect_accepted(gauge, forecast(gauge, sample, length));
+    return accepted / (double)count_samples(gauge) > expect_accepted(gauge, *draft);
 }
 
 size_t draft_gauge_passes(struct draft_gauge *gauge, bool from_ram,
@@ -170,13 +193,22 @@ size_t draft_gauge_passes(struct draft_gauge *gauge, bool from_ram,
     if (cost->pass_s == 0)
         return 1;
     size_t lengths[MAX_ANSWERS], best = 0;
-    double best_rate = choose(gauge, from_ram, drafts, count, most_rows, 0, lengths);
+    struct yield headless = choose(gauge, from_ram, drafts, count, most_rows, lengths);
+    double best_rate = headless.tokens / headless.time;
     for (size_t n_passes = 1; n_passes <= offer->max_passes; n_passes++) {
-        const struct draft offered = forecast(n_passes * offer->block), *mixed[MAX_ANSWERS];
-        for (size_t i = 0; i < count; i++)
-            mixed[i] = offer->is_for[i] ? &offered : drafts[i];
-        double extra = (double)n_passes * cost->pass_s / cost->scale_s;
-        double rate = choose(gauge, from_ram, mixed, count, most_rows, extra, lengths);
+        struct yield total = {0};
+        for (size_t sample = 0; sample < count_samples(gauge); sample++) {
+            struct draft offered[MAX_ANSWERS];
+            const struct draft *mixed[MAX_ANSWERS];
+            for (size_t i = 0; i < count; i++) {
+                offered[i] = forecast(gauge, sample + i, n_passes * offer->block);
+                mixed[i] = offer->is_for[i] ? &offered[i] : drafts[i];
+            }
+            struct yield yield = choose(gauge, from_ram, mixed, count, most_rows, lengths);
+            total.tokens += yield.tokens;
+            total.time += yield.time + (double)n_passes * cost->pass_s / cost->scale_s;
+        }
+        double rate = total.tokens / total.time;
         best = rate > best_rate ? n_passes : best;
         best_rate = fmax(best_rate, rate);
     }

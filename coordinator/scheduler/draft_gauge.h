@@ -6,6 +6,7 @@
 #include "coordinator/scheduler/drafter.h"
 
 #define MAX_ANSWERS 64 /* in one step */
+#define RECENT_DRAFTS 16
 
 enum draft_mode {
     DRAFT_AUTO,
@@ -24,6 +25,10 @@ struct draft_gauge {
         size_t n_timed, n_unchecked; /* steps with drafts: in all, and since one without */
         double pass_s;               /* of the head */
     } costs[2];
+    /* The head's latest drafts, as far as they were judged: what its next is expected to be like.
+     */
+    struct draft recent[RECENT_DRAFTS];
+    size_t n_drafts;  /* in all */
     double untried_s; /* in steps, since the head last tried a further pass */
 };
 
@@ -33,7 +38,8 @@ struct head_offer {
     bool is_for[MAX_ANSWERS];
 };
 
-/* A guess whose forerunners were right has met the token that was drawn, checked or not. */
+/* A guess whose forerunners were right has met the token that was drawn, checked or not.
+ * A draft's guesses are judged one after another. */
 void draft_gauge_judge(struct draft_gauge *gauge, const struct draft *draft, size_t index,
                        bool right);
 /* A step of answers alone has ended. */

@@ -10,9 +10,7 @@
 enum {
     LOOKUP_GRADES = 0,
     HEAD_GRADES = LOOKUP_GRADES + DRAFT_LEVELS,
-    /* For the guesses that the head has yet to make: one for each place in a draft. */
-    FORECAST_GRADES = HEAD_GRADES + DRAFT_LEVELS,
-    DRAFT_GRADES = FORECAST_GRADES + MAX_DRAFTS,
+    DRAFT_GRADES = HEAD_GRADES + DRAFT_LEVELS,
 };
 
 struct draft {

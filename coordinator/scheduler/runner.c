@@ -7,6 +7,7 @@
 #include "engine/base/hash.h"
 #include "engine/base/log.h"
 #include "engine/base/memory.h"
+#include "engine/base/options.h"
 #include "engine/base/units.h"
 #include "engine/formats/model_path.h"
 #include "engine/models/family.h"
@@ -100,10 +101,9 @@ static bool parse_draft_mode(const char *text, enum draft_mode *mode, struct err
 {
     static const char *const names[] = {
         [DRAFT_AUTO] = "auto", [DRAFT_ON] = "on", [DRAFT_OFF] = "off"};
-    for (*mode = 0; *mode < COUNT_OF(names); ++*mode)
-        if (!text || strcmp(text, names[*mode]) == 0)
-            return true;
-    return error_set(err, ERROR_USAGE, "--draft takes auto, on or off, not '%.20s'", text);
+    int choice = option_choice("--draft", text, names, COUNT_OF(names), err);
+    *mode = (enum draft_mode)choice;
+    return choice >= 0;
 }
 
 static bool identify(const struct runner *runner, struct model_identity *identity,

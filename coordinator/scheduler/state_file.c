@@ -29,8 +29,7 @@ static size_t count_main_parts(const struct sequence *sequence)
 
 /* The ids; then the model's fixed regions, each snapshot of them, and its paged regions; then the
  * same of the drafter, and its notes. Each part has room to grow in, which is a hole until it does.
- * Start from
- * {.offset = BLOCK}. */
+ * Start from {.offset = BLOCK}. */
 static bool next_part(const struct sequence *sequence, size_t capacity, size_t n_same, size_t index,
                       struct part *part)
 {

@@ -379,6 +379,20 @@ enum options_result options_parse(const struct usage *usage, const struct option
     return OPTIONS_RUN;
 }
 
+int option_choice(const char *flag, const char *text, const char *const *names, size_t count,
+                  struct error *err)
+{
+    for (size_t i = 0; i < count; i++)
+        if (!text || strcmp(text, names[i]) == 0)
+            return (int)i;
+    struct buffer list = {0};
+    for (size_t i = 0; i < count; i++)
+        buffer_printf(&list, "%s%s", i == 0 ? "" : i + 1 < count ? ", " : " or ", names[i]);
+    error_set(err, ERROR_USAGE, "%s takes %s, not '%.20s'", flag, buffer_text(&list), text);
+    buffer_free(&list);
+    return -1;
+}
+
 int exit_code_of(const struct error *err)
 {
     log_error("%s", err->message);

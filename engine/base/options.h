@@ -55,5 +55,9 @@ enum options_result {
  */
 enum options_result options_parse(const struct usage *usage, const struct option_group *groups,
                                   int argc, char **argv, const char **operand, struct error *err);
+/* Which of `names` is the value of a flag such as "--draft". NULL is the first. Returns -1 for any
+ * other text. */
+int option_choice(const char *flag, const char *text, const char *const *names, size_t count,
+                  struct error *err);
 /* Logs the error and returns the exit code that it calls for. */
 int exit_code_of(const struct error *err);

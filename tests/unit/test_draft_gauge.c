@@ -90,6 +90,36 @@ static void test_a_head_is_run_only_while_it_pays_for_itself(void **state)
     }
 }
 
+/* On average its guesses would not be worth their rows. */
+static void test_a_head_that_knows_when_it_is_right_is_run(void **state)
+{
+    (void)state;
+    struct draft_gauge gauge = {0};
+    const struct head_offer offer = {5, 1, {true}};
+    double tokens = 0, seconds = 0;
+    while (tokens < 3000) {
+        struct draft draft = {0};
+        const struct draft *drafts[] = {&draft};
+        size_t length;
+        draft.count = offer.block * draft_gauge_passes(&gauge, true, drafts, 1, MAX_DRAFTS, &offer);
+        for (size_t i = 0; i < draft.count; i++)
+            draft.grades[i] = drand48() < 0.75 ? DRAFT_GRADES - 1 : HEAD_GRADES;
+        if (draft.count > 0)
+            draft_gauge_time_pass(&gauge, true, 0.25);
+        draft_gauge_choose(&gauge, true, drafts, 1, MAX_DRAFTS, &length);
+        double step_s = 1 + 0.6 * (double)length;
+        draft_gauge_time(&gauge, true, 1 + length, length > 0, step_s);
+        seconds += step_s + (draft.count > 0 ? 0.25 : 0);
+        tokens++;
+        for (size_t i = 0, right = 1; right && i <= length && i < draft.count; i++) {
+            right = draft.grades[i] > HEAD_GRADES;
+            draft_gauge_judge(&gauge, &draft, i, right);
+            tokens += right && i < length;
+        }
+    }
+    assert_true(tokens / seconds > 1.15);
+}
+
 static const struct draft likely_guess = {1, .grades = {HEAD_GRADES + 5}}; /* right 4 times in 5 */
 
 static void test_a_busy_moment_does_not_end_drafting_for_good(void **state)
@@ -135,6 +165,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_it_gains_where_it_can_and_loses_little_where_it_cannot),
         cmocka_unit_test(test_a_head_is_run_only_while_it_pays_for_itself),
+        cmocka_unit_test(test_a_head_that_knows_when_it_is_right_is_run),
         cmocka_unit_test(test_a_busy_moment_does_not_end_drafting_for_good),
         cmocka_unit_test(test_later_passes_that_were_once_wrong_are_tried_again),
     };
