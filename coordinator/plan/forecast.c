@@ -95,18 +95,20 @@ static double hit_rate(double cached_part)
 static void fill_stores(struct forecast *forecast, const struct model *model,
                         const struct site *site)
 {
-    uint64_t bytes[MAX_TARGETS];
+    uint64_t bytes[MAX_TARGETS], expert_bytes[MAX_TARGETS];
+    placement_bytes(&site->placement, model->banks, model->n_banks, expert_bytes);
     placement_bytes(&site->placement, model->banks, model_bank_count(model), bytes);
     for (size_t i = 0; i < site->placement.n_targets; i++) {
         const struct target *target = &site->placement.targets[i];
         forecast->workers[target->worker].disk_bytes += bytes[i];
+        forecast->workers[target->worker].expert_bytes += expert_bytes[i];
         forecast->workers[target->worker].share += target->share;
     }
     for (size_t i = 0; i < site->n_workers; i++) {
         struct worker_forecast *worker = &forecast->workers[i];
-        worker->cache_bytes = min_size(site->workers[i].cache_bytes, worker->disk_bytes);
-        if (worker->disk_bytes > 0)
-            worker->hit_rate = hit_rate((double)worker->cache_bytes / (double)worker->disk_bytes);
+        worker->cache_bytes = min_size(site->workers[i].cache_bytes, worker->expert_bytes);
+        if (worker->expert_bytes > 0)
+            worker->hit_rate = hit_rate((double)worker->cache_bytes / (double)worker->expert_bytes);
     }
 }
 
@@ -244,9 +246,10 @@ static double prefill_layer_s(const struct forecast *forecast, const struct work
     for (size_t i = 0; i < site->n_workers; i++) {
         const struct worker_forecast *worker = &forecast->workers[i];
         const struct processor *cpu = &site->workers[i].cpu;
-        if (worker->disk_bytes == 0)
+        if (worker->expert_bytes == 0)
             continue;
-        double drive_s = read_s[i] * (1 - (double)worker->cache_bytes / (double)worker->disk_bytes);
+        double drive_s =
+            read_s[i] * (1 - (double)worker->cache_bytes / (double)worker->expert_bytes);
         double cpu_s =
             worker->share * fmax(bytes / cpu->bytes_per_s, products / cpu->products_per_s);
         /* The two overlap, but for one piece. */

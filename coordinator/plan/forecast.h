@@ -10,7 +10,7 @@ struct workload {
     size_t chunk, context;
     enum trunk_precision precision;
     struct trunk_layout layout;
-    uint64_t disk_bytes;      /* the trunk as stored */
+    uint64_t disk_bytes;      /* the trunk and the extras, as stored */
     uint64_t quantised_bytes; /* on disk besides */
     uint64_t trunk_bytes;     /* read for every token */
     uint64_t streamed_bytes;  /* the part of that which does not fit in RAM */
@@ -24,6 +24,7 @@ bool workload_settle(struct workload *workload, const struct model *whole,
                      size_t chunk, size_t context, struct error *err);
 
 struct worker_forecast {
+    uint64_t expert_bytes; /* of its disk: what a token may use, and so the cache may hold */
     uint64_t disk_bytes, cache_bytes; /* the cache that it can fill */
     double share, hit_rate;
     double asked; /* the part of all tokens that it has work for, in a layer */

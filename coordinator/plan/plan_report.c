@@ -159,6 +159,30 @@ static void flush_paragraph(struct buffer *words, struct buffer *out)
     buffer_truncate(words, 0);
 }
 
+static void write_weights(const struct workload *workload, struct buffer *out)
+{
+    const struct model *model = workload->model;
+    uint64_t head = model_extra_bytes(model, EXTRA_DRAFTER);
+    uint64_t tower = model_extra_bytes(model, EXTRA_VISION);
+    buffer_printf(out, "Weights  %s of %s experts and %s of trunk\n",
+                  size_text(model_expert_bytes(model)).text,
+                  weight_format(model->banks[0].types[EXPERT_GATE])->name,
+                  size_text(workload->disk_bytes - head - tower).text);
+    const struct bank *draft_banks = model->banks + model->n_banks + model->n_tables;
+    const struct {
+        const char *name;
+        uint64_t bytes;
+    } others[] = {
+        {"tables", model_table_bytes(model)},
+        {"draft head", head + banks_stored_bytes(draft_banks, model->n_draft_banks)},
+        {"vision tower", tower},
+    };
+    for (size_t i = 0; i < COUNT_OF(others); i++)
+        if (others[i].bytes > 0)
+            buffer_printf(out, "         %s of %s\n", size_text(others[i].bytes).text,
+                          others[i].name);
+}
+
 static void write_heading(const struct plan *plan, struct buffer *out)
 {
     const struct model *model = plan->workload.model;
@@ -167,10 +191,7 @@ static void write_heading(const struct plan *plan, struct buffer *out)
         out, "Model    %s\n         %s, %zu layers, %zu of %u experts a token; sizes from its %s\n",
         plan->name, model->family->model_type, model->n_layers, model->top_k,
         model->banks[0].n_experts, model->checkpoint ? "headers" : "config");
-    buffer_printf(out, "Weights  %s of %s experts and %s of trunk\n",
-                  size_text(model_expert_bytes(model)).text,
-                  weight_format(model->banks[0].types[EXPERT_GATE])->name,
-                  size_text(plan->workload.disk_bytes).text);
+    write_weights(&plan->workload, out);
     buffer_printf(out, "Cluster  %zu %s worker%s; the coordinator's link carries %s\n",
                   site->n_workers, site->measured ? "measured" : "described",
                   site->n_workers == 1 ? "" : "s",

@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from support.checkpoints import GRANITE, copy, shards, split_shard
+from support.checkpoints import DEEPSEEK, GRANITE, copy, shards, split_shard
 from support.hub import Hub
 from support.programs import shimmer, vendor_file
 from support.runs import error_in
@@ -127,6 +127,15 @@ def test_a_cache_saves_its_hits(wide):
     whole = plan(wide, *COLD, "--machines", 1, "--ram", "1T", "--cache", "500G")
     assert column(whole, "cache_bytes") == [cold["expert_bytes"]]
     assert whole["bottleneck"] == "worker CPU"
+
+
+def test_tables_and_a_draft_head_take_disk_but_no_cache():
+    report = plan(DEEPSEEK, "--machines", 1, "--cache", "1G")
+    cached, stored = (column(report, key)[0] for key in ("cache_bytes", "disk_bytes"))
+    assert report["expert_bytes"] <= cached < stored
+    assert column(plan(DEEPSEEK, "--machines", 1, "--cache", cached), "hit_rate") == [1]
+    text = shimmer("plan", DEEPSEEK).stdout
+    assert all(f"B of {part}\n" in text for part in ("tables", "draft head", "vision tower"))
 
 
 def test_lists_describe_unequal_workers(wide):
