@@ -15,6 +15,7 @@
 
 /* Calls that cannot be made ask the user nothing, so nothing else would end a run of them. */
 #define MAX_INVALID_ROUNDS 4
+#define BLANKS " \t"
 
 struct chat {
     struct answer_options answer_options;
@@ -155,10 +156,8 @@ static bool take_turn(struct chat *chat, struct error *err)
     return true;
 }
 
-static bool answer_message(struct chat *chat, struct buffer *text, struct error *err)
+static bool answer_message(struct chat *chat, const struct buffer *text, struct error *err)
 {
-    if (!buffer_check(text, "the message", err) || !file_decode_text(text, "the message", err))
-        return false;
     size_t size_before = chat->dialogue.messages.size;
     dialogue_add_user(&chat->dialogue, chat->images.count - chat->n_sent_images, buffer_text(text),
                       text->size);
@@ -187,21 +186,70 @@ static void clear(struct chat *chat)
     chat->n_sent_images = 0;
 }
 
-/* The name is read as a shell would, since that is how a terminal types a file dropped on it. */
-static bool add_image(struct chat *chat, const char *name, struct error *err)
+/* Splits as a shell would, since that is how a terminal types the files that are dropped on it.
+ * False unless the first word names a file. */
+static bool split_names(const char *text, wordexp_t *names)
 {
-    name += strspn(name, " ");
-    if (!*name)
+    /* glibc crashes on some uses of ${. */
+    if (path_exists(text) || strstr(text, "${") || wordexp(text, names, WRDE_NOCMD) != 0)
+        return false;
+    if (names->we_wordc == 1 || (names->we_wordc > 1 && path_exists(names->we_wordv[0])))
+        return true;
+    wordfree(names);
+    return false;
+}
+
+/* Adds all the files, or none. */
+static bool add_images(struct chat *chat, const char *text, struct error *err)
+{
+    text += strspn(text, BLANKS);
+    if (!*text)
         return error_set(err, ERROR_INVALID, "/image needs the name of a PNG or JPEG file");
-    wordexp_t words;
-    bool expanded = !path_exists(name) && wordexp(name, &words, WRDE_NOCMD) == 0;
-    bool ok = attach_image_file(&chat->images, chat->runner->model,
-                                expanded && words.we_wordc == 1 ? words.we_wordv[0] : name, err);
-    if (expanded)
-        wordfree(&words);
-    if (ok && chat->interactive)
-        log_info("the image goes with your next message");
-    return ok;
+    wordexp_t names;
+    bool is_split = split_names(text, &names), ok = true;
+    size_t before = chat->images.count, count = is_split ? names.we_wordc : 1;
+    for (size_t i = 0; ok && i < count; i++)
+        ok = attach_image_file(&chat->images, chat->runner->model,
+                               is_split ? names.we_wordv[i] : text, err);
+    if (is_split)
+        wordfree(&names);
+    if (!ok) {
+        images_truncate(&chat->images, before);
+        return count > 1 && err->kind == ERROR_NOT_FOUND
+                   ? error_context(err, "/image takes only files, and the message comes next")
+                   : false;
+    }
+    if (chat->interactive)
+        log_info("the %s with your next message", count > 1 ? "images go" : "image goes");
+    return true;
+}
+
+/* What follows "/image", without the blanks at its end; NULL for any other line. */
+static const char *image_argument(struct buffer *line)
+{
+    const size_t size = strlen("/image");
+    if (strncmp(buffer_text(line), "/image", size) != 0 || !strchr(BLANKS, line->data[size]))
+        return NULL;
+    while (line->size > size && strchr(BLANKS, line->data[line->size - 1]))
+        buffer_truncate(line, line->size - 1);
+    return line->data + size;
+}
+
+static bool obey(struct chat *chat, struct buffer *text, bool *is_over, struct error *err)
+{
+    /* This comes first, or a byte order mark would make a message of a command. */
+    if (!buffer_check(text, "the message", err) || !file_decode_text(text, "the message", err))
+        return false;
+    const char *names = image_argument(text), *line = buffer_text(text);
+    if (names)
+        return add_images(chat, names, err);
+    if (strcmp(line, "/exit") == 0 || strcmp(line, "/quit") == 0)
+        *is_over = true;
+    else if (strcmp(line, "/clear") == 0)
+        clear(chat);
+    else if (text->size > strspn(line, BLANKS))
+        return answer_message(chat, text, err);
+    return true;
 }
 
 static bool converse(struct chat *chat, struct error *err)
@@ -214,17 +262,9 @@ static bool converse(struct chat *chat, struct error *err)
             log_info("/image FILE adds a PNG or JPEG to your next message");
     }
     struct buffer text = {0};
-    bool ok = true;
-    while (ok && read_message(chat, &text)) {
-        const char *line = buffer_text(&text);
-        if (strcmp(line, "/exit") == 0 || strcmp(line, "/quit") == 0)
-            break;
-        if (strcmp(line, "/clear") == 0)
-            clear(chat);
-        else if (strcmp(line, "/image") == 0 || strncmp(line, "/image ", strlen("/image ")) == 0)
-            ok = add_image(chat, line + strlen("/image"), err);
-        else if (text.size > strspn(line, " \t"))
-            ok = answer_message(chat, &text, err);
+    bool ok = true, is_over = false;
+    while (ok && !is_over && read_message(chat, &text)) {
+        ok = obey(chat, &text, &is_over, err);
         /* Someone at a terminal can mend the cause and ask again, with the conversation intact. */
         if (!ok && chat->interactive) {
             log_error("%s", err->message);

@@ -17,7 +17,7 @@ enum option_kind {
 };
 
 struct text_list {
-    const char *items[64];
+    const char *items[256];
     size_t count;
 };
 

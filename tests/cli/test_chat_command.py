@@ -157,7 +157,8 @@ def test_conversation_outlives_a_failure_between_two_tables(tmp_path, shimmer_ho
     source = copy(DEEPSEEK, tmp_path / "source")
     (source / "chat_template.jinja").write_text("{{ messages[-1].content }}")
     spread(source, None)
-    path = bank_files(shimmer_home / "stores" / "local-1")[2]  # The tables are in layers 1 and 3.
+    # The experts of layer 2, which comes after one table is read and before the other, in layer 3.
+    path = bank_files(shimmer_home / "stores" / "local-1")[2]
     sound = path.read_bytes()
     path.write_bytes(sound[: read_index(path).data_start].ljust(len(sound), b"\0"))
     with on_a_terminal("tiny", "--verbose") as (_, press):

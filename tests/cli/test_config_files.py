@@ -137,7 +137,7 @@ def test_a_mistake_is_named_with_its_line(config, line, message):
         (b"model = caf\xe9", "is not UTF-8 at byte 11"),
         ("model = x".encode("utf-16-le"), "is not text"),
         (b"#" * (2**20 + 1), "test.conf"),
-        (b"allow-host = a\n" * 65, ":65: allow-host may be given at most 64 times"),
+        (b"allow-host = a\n" * 257, ":257: allow-host may be given at most 256 times"),
     ],
     ids=["empty", "latin-1", "nul", "huge", "long-list"],
 )

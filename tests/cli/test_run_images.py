@@ -172,5 +172,34 @@ def test_chat_keeps_an_image_until_it_is_cleared(tmp_path):
     assert second - computed >= first - 8
 
 
+def test_chat_takes_names_as_they_are_typed_and_dropped(tmp_path):
+    flags = ["--no-thinking", "--temp", 0, "-n", 6]
+    first, second = shutil.copy(PICTURE, tmp_path / "a b.png"), tmp_path / "c.png"
+    shutil.copy(SMALL_PICTURE, second)
+    forms = [
+        f"\ufeff/image {first}\r\n/image {second}\r",
+        f"/image\t{first} \n/image {second} ",
+        f"/image '{first}' '{second}' ",
+        f"/image {tmp_path}/*.png",
+    ]
+    typed = "".join(f"{form}\nWhat?\n/clear\n" for form in forms)
+    expected = shimmer("run", DEEPSEEK, *flags, "-p", "What?", *BOTH).stdout
+    assert shimmer("chat", DEEPSEEK, *flags, stdin=typed).stdout == expected * len(forms)
+
+
+@pytest.mark.parametrize(
+    ("typed", "words"),
+    [("${a:?}", "cannot open ${a:?}"), (f"{PICTURE} What?", "the message comes next")],
+    ids=["shell", "message"],
+)
+def test_chat_refuses_what_is_no_file(typed, words):
+    assert words in refusal("chat", DEEPSEEK, stdin=f"/image {typed}\n")
+
+
+def test_run_takes_as_many_images_as_a_prompt_may_have():
+    arguments = ["--tokens", 1, *["--image", SMALL_PICTURE] * 256]
+    assert "0 image placeholders for 256 images" in refusal("run", DEEPSEEK, *arguments)
+
+
 def test_chat_says_that_a_model_cannot_see():
     assert "cannot see images" in refusal("chat", SMALLEST, stdin=f"/image {PICTURE}\n")
