@@ -8,6 +8,11 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+/* A flat picture is a tiny file, so the body's limit does not bound the time spent decoding. This
+ * is room for MAX_IMAGES screenshots of 3840 x 2160. */
+#define MAX_REQUEST_MEGAPIXELS 2200
+#define MEGAPIXEL ((size_t)1000000)
+
 static size_t count_parts(const struct json *content)
 {
     return json_kind(content) == JSON_ARRAY ? json_count(content) : 0;
@@ -118,22 +123,61 @@ size_t image_tracer_next(const struct image_tracer *tracer, const struct prompt 
     return strtoul(text + *at, NULL, 10);
 }
 
+struct image_file {
+    char name[32];
+    struct buffer bytes;
+};
+
+static bool unpack(const struct buffer *urls, size_t index, struct image_file *file,
+                   struct error *err)
+{
+    const struct json *url = ((const struct json *const *)urls->data)[index];
+    snprintf(file->name, sizeof file->name, "image %zu", index + 1);
+    return data_url_decode(json_string(url, ""), json_string_size(url), file->name, &file->bytes,
+                           err);
+}
+
+static bool blame_image(struct api_error *error)
+{
+    error->status = 400;
+    error->code = error->err.kind == ERROR_UNSUPPORTED ? "unsupported_value" : "invalid_value";
+    error->param = "messages";
+    return false;
+}
+
+bool image_parts_survey(const struct buffer *urls, const size_t *indices, size_t count,
+                        size_t n_choices, struct api_error *error)
+{
+    if (count * n_choices == 1) /* It is within the limit, and nothing is decoded before it. */
+        return true;
+    size_t total = 0;
+    for (size_t i = 0; i < count; i++) {
+        struct image_file file = {0};
+        size_t n_pixels;
+        bool ok = unpack(urls, indices[i], &file, &error->err) &&
+                  picture_count_pixels((const uint8_t *)buffer_text(&file.bytes), file.bytes.size,
+                                       file.name, &n_pixels, &error->err);
+        buffer_free(&file.bytes);
+        if (!ok)
+            return blame_image(error);
+        total += n_pixels * n_choices;
+    }
+    return total <= MAX_REQUEST_MEGAPIXELS * MEGAPIXEL ||
+           field_unsupported(error, "messages",
+                             "the images have %zu megapixels in all%s, and the limit for a request "
+                             "is %d; scale them down, or drop older ones",
+                             divide_up(total, MEGAPIXEL),
+                             n_choices > 1 ? ", counted once for each of the 'n' choices" : "",
+                             MAX_REQUEST_MEGAPIXELS);
+}
+
 bool image_parts_attach(const struct buffer *urls, size_t index, const struct model *model,
                         struct images *images, struct api_error *error)
 {
-    const struct json *url = ((const struct json *const *)urls->data)[index];
-    char name[32];
-    snprintf(name, sizeof name, "image %zu", index + 1);
-    struct buffer bytes = {0};
-    bool ok =
-        data_url_decode(json_string(url, ""), json_string_size(url), name, &bytes, &error->err) &&
-        images_attach(images, model, (const uint8_t *)buffer_text(&bytes), bytes.size, name,
-                      &error->err);
-    buffer_free(&bytes);
-    if (!ok) {
-        error->status = 400;
-        error->code = error->err.kind == ERROR_UNSUPPORTED ? "unsupported_value" : "invalid_value";
-        error->param = "messages";
-    }
-    return ok;
+    struct image_file file = {0};
+    bool ok = unpack(urls, index, &file, &error->err) &&
+              images_attach(images, model, (const uint8_t *)buffer_text(&file.bytes),
+                            file.bytes.size, file.name, &error->err);
+    buffer_free(&file.bytes);
+    return ok || blame_image(error);
 }

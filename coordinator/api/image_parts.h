@@ -25,6 +25,10 @@ bool image_tracer_make(struct image_tracer *tracer, const struct json *request, 
 size_t image_tracer_next(const struct image_tracer *tracer, const struct prompt *prompt,
                          size_t *at);
 
+/* Refuses, before any is decoded, a bad file among those with these indices in `urls`, or too many
+ * pixels in all. Each choice will decode them again. */
+bool image_parts_survey(const struct buffer *urls, const size_t *indices, size_t count,
+                        size_t n_choices, struct api_error *error);
 /* Decodes the image with this index in `urls`, and adds it. */
 bool image_parts_attach(const struct buffer *urls, size_t index, const struct model *model,
                         struct images *images, struct api_error *error);

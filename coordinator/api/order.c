@@ -219,6 +219,7 @@ static bool read_chat(struct order *order, const struct served_model *model,
          !field_is(request, "reasoning_effort", JSON_STRING, error)) ||
         !field_flag(request, "continue_final_message", &continues, error))
         return false;
+    order->n_choices = (size_t)json_number(json_get(request, "n"), 1); /* The route checked it. */
     if (json_get(request, "audio"))
         return field_unsupported(error, "audio", "this model writes only text; leave out 'audio'");
     if (continues) {

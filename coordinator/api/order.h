@@ -26,6 +26,7 @@ struct order {
     const struct json *request;
     const struct json *continued; /* the message to go on from, or NULL */
     struct buffer image_urls;     /* of const struct json *, in the request's order */
+    size_t n_choices;             /* of a chat, each of which prepares its own prompt */
     struct sampling sampling;
     struct buffer biases; /* of struct token_bias */
     int64_t max_tokens;

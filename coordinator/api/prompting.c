@@ -225,5 +225,7 @@ bool prompting_encode(const struct served_model *model, const struct order *orde
     /* The ids are checked before the images bring theirs, which no client may send. */
     return (order->kind == COMPLETION_COUNT ||
             check_tokens(model, tokens, !has_images, param, error)) &&
-           (!has_images || pair_images(model, order, input, error));
+           (!has_images || (pair_images(model, order, input, error) &&
+                            image_parts_survey(&order->image_urls, input->indices,
+                                               input->n_placeholders, order->n_choices, error)));
 }

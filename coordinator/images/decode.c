@@ -1,6 +1,12 @@
 #include "coordinator/images/formats.h"
 
+#include "engine/base/memory.h"
+#include "engine/base/units.h"
+
 #include <stdlib.h>
+
+/* For what comes next: scaling the largest picture, and keeping the result, takes 61 MB. */
+#define SPARE_BYTES (64 * MIB)
 
 /* Files that people take for images, by the bytes at an offset. The first match counts. */
 static const struct {
@@ -71,8 +77,7 @@ bool picture_check_size(const struct picture *picture, const char *format, size_
                      width, height, max_pixels / 1000000, format, IMAGE_MAX_SIDE);
 }
 
-static bool read_file(struct span file, struct picture *picture, struct orientations *found,
-                      struct error *err)
+static bool survey_file(struct span file, struct survey *survey, struct error *err)
 {
     if (file.size == 0)
         return error_set(err, ERROR_INVALID, "the file is empty; give a PNG or JPEG image");
@@ -80,24 +85,53 @@ static bool read_file(struct span file, struct picture *picture, struct orientat
         return refuse_large_file(err);
     struct span rest = file;
     if (span_skip(&rest, LITERAL("\x89PNG")))
-        return png_read(file, picture, found, err);
+        return png_survey(file, survey, err);
     if (span_skip(&rest, LITERAL("\xff\xd8")))
-        return jpeg_read(file, picture, found, err);
+        return jpeg_survey(file, survey, err);
     const char *what = other_format(file);
     if (what)
         return error_set(err, ERROR_UNSUPPORTED, "this is %s; convert it to PNG or JPEG", what);
     return error_set(err, ERROR_INVALID, "this is not a PNG or JPEG image; give one of those");
 }
 
+/* The kernel grants more than it has, and kills the process that then fills it. Decoding at a
+ * smaller scale would fit, but the answer would then depend on the machine. */
+static bool check_memory(const struct survey *survey, struct error *err)
+{
+    size_t width = survey->picture.width, height = survey->picture.height;
+    size_t turned_bytes = picture_needs_turning(survey->orientations) ? 3 * width * height : 0;
+    uint64_t available = memory_available();
+    uint64_t needed = survey->n_channels * width * height +
+                      max_size(survey->library_bytes, turned_bytes) + SPARE_BYTES;
+    return needed <= available ||
+           error_set(err, ERROR_UNSUPPORTED,
+                     "its %zu x %zu pixels need %s of memory, and only %s is available; scale the "
+                     "image down, or free some memory",
+                     width, height, size_text(needed).text, size_text(available).text);
+}
+
+bool picture_count_pixels(const uint8_t *bytes, size_t size, const char *name, size_t *n_pixels,
+                          struct error *err)
+{
+    struct survey survey = {0};
+    if (!survey_file((struct span){bytes, size}, &survey, err))
+        return error_context(err, "%s", name);
+    *n_pixels = survey.picture.width * survey.picture.height;
+    return true;
+}
+
 bool picture_decode(const uint8_t *bytes, size_t size, const char *name, struct picture *picture,
                     struct error *err)
 {
-    struct orientations found = {0};
-    *picture = (struct picture){0};
-    if (read_file((struct span){bytes, size}, picture, &found, err) &&
-        picture_turn_upright(picture, found, err))
+    const struct span file = {bytes, size};
+    struct survey survey = {0};
+    if (survey_file(file, &survey, err) && check_memory(&survey, err) &&
+        survey.read(file, &survey, err) &&
+        picture_turn_upright(&survey.picture, survey.orientations, err)) {
+        *picture = survey.picture;
         return true;
-    free(picture->rgb);
+    }
+    free(survey.picture.rgb);
     *picture = (struct picture){0};
     return error_context(err, "%s", name);
 }

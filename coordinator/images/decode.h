@@ -16,9 +16,14 @@
 #define JPEG_MAX_SCANS ((size_t)32)
 
 /* The bytes tell the format. `name` begins a message, as in "photo.png" or "image 2". The caller
- * frees picture->rgb. A file that is at fault is ERROR_INVALID, or ERROR_UNSUPPORTED. */
+ * frees picture->rgb. A file that is at fault is ERROR_INVALID, or ERROR_UNSUPPORTED, as is one
+ * that is too large for the memory available. */
 bool picture_decode(const uint8_t *bytes, size_t size, const char *name, struct picture *picture,
                     struct error *err);
+/* Decodes nothing. It refuses what picture_decode would, except for damage among the pixels and a
+ * want of memory. */
+bool picture_count_pixels(const uint8_t *bytes, size_t size, const char *name, size_t *n_pixels,
+                          struct error *err);
 /* Appends the bytes that a `data:` URL holds. Any other URL is refused: nothing is fetched. */
 bool data_url_decode(const char *url, size_t size, const char *name, struct buffer *bytes,
                      struct error *err);

@@ -1,7 +1,8 @@
 /* What the readers of PNG and JPEG share. Only this folder includes it.
  *
- * Each reader first walks the file's structure itself, which takes no memory. That finds the
- * metadata, and refuses a file that is cut short or too large before a library starts on it. */
+ * Each format has a survey, which walks the file's structure and takes no memory for pixels. That
+ * finds the metadata, and refuses a file that is cut short or too large before a library starts on
+ * it. */
 #pragma once
 
 #include "coordinator/images/decode.h"
@@ -16,15 +17,23 @@ struct orientations {
     unsigned exif, xmp;
 };
 
-/* These give the pixels as they are stored. The caller frees picture->rgb, even after a failure. */
-bool png_read(struct span file, struct picture *picture, struct orientations *found,
-              struct error *err);
-bool jpeg_read(struct span file, struct picture *picture, struct orientations *found,
-               struct error *err);
+struct survey {
+    struct picture picture; /* as it is stored; the survey gives its size, and `read` its pixels */
+    struct orientations orientations;
+    size_t n_channels;    /* that the library writes: 3, or 4 for inks */
+    size_t library_bytes; /* that it holds meanwhile, if that is more than some rows */
+    /* The caller frees picture.rgb, even after a failure. */
+    bool (*read)(struct span file, struct survey *survey, struct error *err);
+};
+
+/* Start from {0}. */
+bool png_survey(struct span file, struct survey *survey, struct error *err);
+bool jpeg_survey(struct span file, struct survey *survey, struct error *err);
 
 /* Metadata that is broken says nothing: it is no reason to refuse a picture. */
 unsigned exif_orientation(struct span exif);
 unsigned xmp_orientation(struct span xmp);
+bool picture_needs_turning(struct orientations found);
 bool picture_turn_upright(struct picture *picture, struct orientations found, struct error *err);
 
 bool picture_check_size(const struct picture *picture, const char *format, size_t max_pixels,

@@ -19,6 +19,7 @@ enum marker {
 
 struct layout {
     size_t n_components, n_scans;
+    size_t n_samples;   /* of all the components */
     size_t scan_bytes;  /* from the first scan to the end of the picture */
     bool is_held_whole; /* it comes in passes, so the library keeps all its coefficients */
 };
@@ -37,14 +38,30 @@ static unsigned next_marker(struct span *rest)
     return 0;
 }
 
+/* Each component takes three bytes. The second has its rates of sampling, across and down. */
+static size_t count_samples(const uint8_t *components, size_t count, size_t n_pixels)
+{
+    size_t sum = 0, most_across = 1, most_down = 1;
+    for (size_t i = 0; i < count; i++) {
+        size_t across = components[3 * i + 1] >> 4, down = components[3 * i + 1] & 0xf;
+        sum += across * down;
+        most_across = max_size(most_across, across);
+        most_down = max_size(most_down, down);
+    }
+    return n_pixels * sum / (most_across * most_down);
+}
+
 static bool read_frame(unsigned marker, struct span frame, struct picture *picture,
                        struct layout *layout, struct error *err)
 {
-    if (frame.size < 6 || frame.bytes[5] == 0 || layout->n_components)
+    if (frame.size < 6 || frame.bytes[5] == 0 || frame.size < 6 + 3 * (size_t)frame.bytes[5] ||
+        layout->n_components)
         return refuse_damaged("JPEG", "a bad frame header", err);
     picture->height = big_endian(frame.bytes + 1, 2);
     picture->width = big_endian(frame.bytes + 3, 2);
     layout->n_components = frame.bytes[5];
+    layout->n_samples =
+        count_samples(frame.bytes + 6, layout->n_components, picture->width * picture->height);
     layout->is_held_whole = marker == SOF_PROGRESSIVE;
     if (marker > SOF_PROGRESSIVE || frame.bytes[0] != 8)
         return error_set(err, ERROR_UNSUPPORTED,
@@ -123,15 +140,12 @@ static void inks_to_rgb(uint8_t *pixels, size_t n_pixels)
     }
 }
 
-bool jpeg_read(struct span file, struct picture *picture, struct orientations *found,
-               struct error *err)
+static bool read_pixels(struct span file, struct survey *survey, struct error *err)
 {
-    struct layout layout = {0};
-    if (!walk(file, picture, &layout, found, err) || !check_layout(picture, &layout, err))
-        return false;
+    struct picture *picture = &survey->picture;
     size_t n_pixels = picture->width * picture->height;
-    enum TJPF format = layout.n_components == 4 ? TJPF_CMYK : TJPF_RGB;
-    picture->rgb = calloc(max_size(n_pixels, 1), (size_t)tjPixelSize[format]);
+    enum TJPF format = survey->n_channels == 4 ? TJPF_CMYK : TJPF_RGB;
+    picture->rgb = calloc(max_size(n_pixels, 1), survey->n_channels);
     tjhandle decoder = picture->rgb ? tjInitDecompress() : NULL;
     if (!decoder)
         return error_no_memory(err, "its pixels");
@@ -149,4 +163,15 @@ bool jpeg_read(struct span file, struct picture *picture, struct orientations *f
     if (ok && format == TJPF_CMYK)
         inks_to_rgb(picture->rgb, n_pixels);
     return ok;
+}
+
+bool jpeg_survey(struct span file, struct survey *survey, struct error *err)
+{
+    struct layout layout = {0};
+    if (!walk(file, &survey->picture, &layout, &survey->orientations, err))
+        return false;
+    survey->n_channels = layout.n_components == 4 ? 4 : 3;
+    survey->library_bytes = layout.is_held_whole ? layout.n_samples * sizeof(int16_t) : 0;
+    survey->read = read_pixels;
+    return check_layout(&survey->picture, &layout, err);
 }

@@ -61,12 +61,21 @@ static const struct turn {
     [8] = {true, false, true},
 };
 
+static unsigned orientation_of(struct orientations found)
+{
+    return found.exif ? found.exif : found.xmp;
+}
+
+bool picture_needs_turning(struct orientations found)
+{
+    return orientation_of(found) >= 2 && orientation_of(found) < COUNT_OF(turns);
+}
+
 bool picture_turn_upright(struct picture *picture, struct orientations found, struct error *err)
 {
-    unsigned orientation = found.exif ? found.exif : found.xmp;
-    if (orientation < 2 || orientation >= COUNT_OF(turns))
+    if (!picture_needs_turning(found))
         return true;
-    struct turn turn = turns[orientation];
+    struct turn turn = turns[orientation_of(found)];
     size_t width = picture->width, height = picture->height;
     const uint8_t *corner = picture->rgb + 3 * (turn.from_right ? width - 1 : 0) +
                             3 * width * (turn.from_bottom ? height - 1 : 0);

@@ -85,28 +85,28 @@ static unsigned profile_orientation(struct span text, uint8_t *room)
     return exif_orientation((struct span){room, size});
 }
 
-struct survey {
+struct contents {
     struct chunk exif, profile, xmp;
     size_t pixel_bytes;
 };
 
-static bool read_orientations(const struct survey *survey, struct orientations *found,
+static bool read_orientations(const struct contents *contents, struct orientations *found,
                               struct error *err)
 {
     uint8_t *room = malloc(2 * TEXT_BYTES);
     if (!room)
         return error_no_memory(err, "its metadata");
-    if (survey->exif.whole.size)
-        found->exif = exif_orientation(survey->exif.data);
-    else if (survey->profile.whole.size)
-        found->exif = profile_orientation(chunk_text(&survey->profile, room), room + TEXT_BYTES);
-    if (survey->xmp.whole.size)
-        found->xmp = xmp_orientation(chunk_text(&survey->xmp, room));
+    if (contents->exif.whole.size)
+        found->exif = exif_orientation(contents->exif.data);
+    else if (contents->profile.whole.size)
+        found->exif = profile_orientation(chunk_text(&contents->profile, room), room + TEXT_BYTES);
+    if (contents->xmp.whole.size)
+        found->xmp = xmp_orientation(chunk_text(&contents->xmp, room));
     free(room);
     return true;
 }
 
-static bool walk(struct span rest, struct picture *picture, struct survey *survey,
+static bool walk(struct span rest, struct picture *picture, struct contents *contents,
                  struct error *err)
 {
     struct chunk chunk;
@@ -125,15 +125,15 @@ static bool walk(struct span rest, struct picture *picture, struct survey *surve
         if (!next_chunk(&rest, &chunk))
             return refuse_cut_short("PNG", err);
         if (is_type(&chunk, "IDAT"))
-            survey->pixel_bytes += chunk.data.size;
+            contents->pixel_bytes += chunk.data.size;
         else if (is_type(&chunk, "eXIf"))
-            survey->exif = chunk;
+            contents->exif = chunk;
         else if (has_keyword(&chunk, "Raw profile type exif"))
-            survey->profile = chunk;
+            contents->profile = chunk;
         else if (has_keyword(&chunk, "XML:com.adobe.xmp"))
-            survey->xmp = chunk;
+            contents->xmp = chunk;
     }
-    if (picture->width * picture->height / 8 / DEFLATE_MAX_RATIO >= survey->pixel_bytes)
+    if (picture->width * picture->height / 8 / DEFLATE_MAX_RATIO >= contents->pixel_bytes)
         return refuse_damaged("PNG", "too little data for its size", err);
     return true;
 }
@@ -199,27 +199,30 @@ static bool read_rows(png_structp decoder, png_infop info, const struct picture 
     return true;
 }
 
-static bool read_pixels(struct stream *stream, struct picture *picture, struct error *err)
+static bool read_pixels(struct span file, struct survey *survey, struct error *err)
 {
+    struct picture *picture = &survey->picture;
+    struct stream stream = {{file.bytes, SIGNATURE_BYTES},
+                            {file.bytes + SIGNATURE_BYTES, file.size - SIGNATURE_BYTES}};
     picture->rgb = malloc(max_size(3 * picture->width * picture->height, 1));
     png_structp decoder = png_create_read_struct(PNG_LIBPNG_VER_STRING, err, on_error, on_warning);
     png_infop info = png_create_info_struct(decoder);
-    png_set_read_fn(decoder, stream, feed_library);
+    png_set_read_fn(decoder, &stream, feed_library);
     bool ok = picture->rgb && info ? read_rows(decoder, info, picture)
                                    : error_no_memory(err, "its pixels");
     png_destroy_read_struct(&decoder, &info, NULL);
     return ok;
 }
 
-bool png_read(struct span file, struct picture *picture, struct orientations *found,
-              struct error *err)
+bool png_survey(struct span file, struct survey *survey, struct error *err)
 {
-    struct stream stream = {.piece = {file.bytes, SIGNATURE_BYTES}, .rest = file};
     if (file.size < SIGNATURE_BYTES)
         return refuse_cut_short("PNG", err);
-    if (!span_skip(&stream.rest, LITERAL("\x89PNG\r\n\x1a\n")))
+    if (!span_skip(&file, LITERAL("\x89PNG\r\n\x1a\n")))
         return refuse_damaged("PNG", "its line ends were changed, as if it were text", err);
-    struct survey survey = {0};
-    return walk(stream.rest, picture, &survey, err) && read_orientations(&survey, found, err) &&
-           read_pixels(&stream, picture, err);
+    struct contents contents = {0};
+    survey->n_channels = 3;
+    survey->read = read_pixels;
+    return walk(file, &survey->picture, &contents, err) &&
+           read_orientations(&contents, &survey->orientations, err);
 }

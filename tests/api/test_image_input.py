@@ -31,6 +31,8 @@ def png(colour, width=60, height=40):
 
 
 RED, GREEN, BLUE = png([255, 0, 0]), png([0, 255, 0]), png([0, 0, 255])
+# It claims 70 megapixels, and only decoding shows that it lacks them.
+HOLLOW = png_of((10000, 7000), bytes(9000), colour=0, depth=1)
 
 
 def url_of(data):
@@ -319,9 +321,23 @@ def test_malformed_and_stored_images_are_refused(client, claude):
     assert "stores no files" in refused_by_anthropic(claude.messages.count_tokens, blocks)
 
 
+def test_files_and_their_total_are_checked_before_any_is_decoded(client, claude):
+    def said(*files, **fields):
+        return refused(ask, client, user([image_url(data) for data in files]), **fields)["message"]
+
+    assert said(*[HOLLOW] * 31).startswith("image 1: this PNG file is damaged")
+    assert said(HOLLOW, PHOTO[:2000]).startswith("image 2: this PNG file is cut short")
+    too_many = "2240 megapixels in all, and the limit for a request is 2200"
+    assert too_many in said(*[HOLLOW] * 32)
+    blocks = user([image_block(HOLLOW)] * 32)
+    assert too_many in refused_by_anthropic(claude.messages.count_tokens, blocks)
+    for n in (4, 4.0):
+        assert "2240 megapixels in all, counted once for each" in said(*[HOLLOW] * 8, n=n)
+
+
 def test_decoding_stops_where_the_context_is_full(client, claude):
     count = CONTEXT // FACTS["span_length"]
-    error = refused(ask, client, user([image_url(PHOTO)] * count + [image_url(b"never read")]))
+    error = refused(ask, client, user([image_url(PHOTO)] * count + [image_url(HOLLOW)]))
     assert error["code"] == "context_length_exceeded"
     assert "at least" in error["message"]
 

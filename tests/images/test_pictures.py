@@ -26,6 +26,7 @@ from support.image_files import (
     segment,
     xmp,
 )
+from support.limits import launcher_claiming
 
 PNG, JPEG, PROGRESSIVE = png(), saved("JPEG"), saved("JPEG", progressive=True)
 BASELINE_FRAME, PROGRESSIVE_FRAME, SCAN, END = b"\xff\xc0", b"\xff\xc2", b"\xff\xda", b"\xff\xd9"
@@ -212,6 +213,33 @@ def test_limits(decode):
         "bytes": (PNG.ljust((64 << 20) + 1), "over the limit of 64 MiB"),
     }
     check_refusals(decode, cases)
+
+
+def test_what_the_memory_cannot_hold_is_refused(tmp_path):
+    """Of 3 megapixels, beside the 67 MB that are kept spare."""
+
+    def photo(mode="RGB", **options):
+        file = io.BytesIO()
+        Image.new(mode, (2000, 1500)).save(file, "JPEG", **options)
+        return file.getvalue()
+
+    rows = zlib.compress(bytes(2001 * 1500))
+    cases = [
+        (photo(), "2000 x 1500"),
+        (png_of((2000, 1500), rows, colour=0), "2000 x 1500"),
+        (photo("CMYK"), "need 79.1 MB"),
+        (photo(exif=b"Exif\0\0" + exif(6)), "need 85.1 MB"),
+        (png_of((2000, 1500), rows, colour=0, before=chunk(b"eXIf", exif(3))), "need 85.1 MB"),
+        (photo(progressive=True, subsampling="4:2:0"), "need 85.1 MB"),
+        (photo(progressive=True, subsampling="4:4:4"), "need 94.1 MB"),
+    ]
+    paths = [tmp_path / str(number) for number in range(len(cases))]
+    for path, (file, _) in zip(paths, cases, strict=True):
+        path.write_bytes(file)
+    results = run_driver("--discard", *paths, launcher=launcher_claiming(78_000_000))
+    for (_, _, said), (_, words) in zip(results, cases, strict=True):
+        assert words in said
+        assert ("only 78.0 MB is available" in said) == ("need" in words)
 
 
 def test_damage_is_refused(decode):

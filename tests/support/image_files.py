@@ -92,8 +92,8 @@ def xmp(orientation):
     return f'<x:xmpmeta><rdf:Description tiff:Orientation="{orientation}"/></x:xmpmeta>'.encode()
 
 
-def run_driver(*arguments):
+def run_driver(*arguments, launcher=()):
     """For each file: seconds, the peak bytes so far, and the size or the error."""
-    command = [BUILD / "tests" / "picture_driver", *arguments]
+    command = [*launcher, BUILD / "tests" / "picture_driver", *arguments]
     lines = subprocess.run(command, capture_output=True, check=True).stdout.decode().splitlines()
     return [(float(s), int(peak), said) for s, peak, said in (line.split("\t") for line in lines)]
