@@ -7,6 +7,7 @@
 #include "coordinator/hub/ranges.h"
 #include "engine/base/log.h"
 #include "engine/formats/gguf/gguf.h"
+#include "engine/formats/gguf/names.h"
 #include "engine/formats/model_path.h"
 
 #include <string.h>
@@ -171,12 +172,61 @@ static bool download_metadata(struct repository *repo, unsigned groups, struct p
     return ok;
 }
 
+/* The GGUF model, by ranges. NULL if nothing near it can be a side file, or it cannot be read,
+ * which its download or its use will tell. */
+static struct source *open_with_neighbours(struct repository *repo)
+{
+    struct hub_listing *listing = &repo->listing;
+    struct error err;
+    const struct hub_file *part = hub_select_quant(listing, repo->name.quant, &err);
+    bool has_neighbours = false;
+    for (size_t i = 0; part && i < listing->n_files; i++)
+        has_neighbours |= gguf_nearness(part->name, listing->files[i].name) != GGUF_FAR;
+    if (!has_neighbours)
+        return NULL;
+    struct repository probe = {.name = repo->name};
+    struct source *source =
+        hub_listing_copy(&probe.listing, listing, &err) ? open_ranges(&probe, &err) : NULL;
+    repository_close(&probe, true, &err);
+    return source;
+}
+
+static bool download_one(struct repository *repo, const char *name, struct error *err)
+{
+    struct hub_listing *listing = &repo->listing;
+    for (size_t i = 0; i < listing->n_files; i++)
+        listing->files[i].is_wanted = strcmp(listing->files[i].name, name) == 0;
+    struct path folder;
+    return commit_folder(repo, listing->commit, &folder, err) &&
+           hub_download(&repo->http, &repo->name, listing, folder.text, err);
+}
+
+/* Returns whether any is here now. The model runs without them, so a failure is only a warning. */
+static bool download_sides(struct repository *repo)
+{
+    struct source *source = *repo->name.quant ? open_with_neighbours(repo) : NULL;
+    bool has_any = false;
+    for (enum gguf_side side = 0; source && side < GGUF_SIDE_COUNT; side++) {
+        struct error err;
+        const struct source_file *file = gguf_side_file(source, side, &err);
+        if (file && download_one(repo, file->name, &err))
+            has_any = true;
+        else if (err.kind != ERROR_NONE)
+            log_warning("going on without a side file (`shimmer pull --update` tries again): %s",
+                        err.message);
+    }
+    source_close(source);
+    return has_any;
+}
+
 static bool fetch(struct repository *repo, unsigned groups, struct path *path, struct error *err)
 {
     if (find_complete(repo, groups, path))
         return enter_model(repo, path, err);
     if (*repo->name.quant && !(groups & FILES_WEIGHTS))
         return download_metadata(repo, groups, path, err);
+    /* They go first, since the Hub is not asked about a model whose own parts are here. */
+    download_sides(repo);
     return download(repo, groups, path, err) && enter_model(repo, path, err);
 }
 
@@ -219,6 +269,9 @@ bool hub_update(const char *model, struct error *err)
     bool ok = list_latest(&repo, err) && select_files(&repo, FILES_ALL, err) &&
               move_pin(&repo, &old, err);
     hub_listing_free(&old);
+    /* The model joins its side files, also if the Hugging Face cache has it. */
+    struct path folder;
+    ok = ok && (!download_sides(&repo) || download(&repo, FILES_ALL, &folder, err));
     return repository_close(&repo, ok, err);
 }
 

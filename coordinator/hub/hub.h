@@ -11,7 +11,7 @@
  * a QUANT it is the GGUF file instead, unless that would have to be downloaded for its metadata
  * alone. */
 bool hub_fetch(const char *model, unsigned groups, struct path *folder, struct error *err);
-/* Moves the pin to the commit that the revision means now. */
+/* Moves the pin to the commit that the revision means now, and fetches a GGUF's side files. */
 bool hub_update(const char *model, struct error *err);
 /* Reads from the drive if the whole model is there, and from the Hub if not. */
 struct source *hub_open_source(const char *model, struct error *err);

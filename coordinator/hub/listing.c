@@ -18,6 +18,16 @@ void hub_listing_free(struct hub_listing *listing)
     *listing = (struct hub_listing){0};
 }
 
+bool hub_listing_copy(struct hub_listing *copy, const struct hub_listing *listing,
+                      struct error *err)
+{
+    *copy = *listing;
+    copy->storage = (struct buffer){0};
+    buffer_append(&copy->storage, buffer_text(&listing->storage), listing->storage.size);
+    copy->files = (struct hub_file *)copy->storage.data;
+    return buffer_check(&copy->storage, "the list of files", err);
+}
+
 static int compare_name_to_file(const void *name, const void *file)
 {
     return strcmp(name, ((const struct hub_file *)file)->name);

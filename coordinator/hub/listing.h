@@ -28,6 +28,8 @@ struct hub_listing {
 };
 
 void hub_listing_free(struct hub_listing *listing);
+bool hub_listing_copy(struct hub_listing *copy, const struct hub_listing *listing,
+                      struct error *err);
 /* NULL if there is no such file. */
 struct hub_file *hub_listing_find(const struct hub_listing *listing, const char *name);
 

@@ -83,12 +83,13 @@ static enum match match_of(const char *name, const char *quant)
 
 /* Appends the models that match in this way, and returns their number. */
 static size_t list_models(const struct hub_listing *listing, const char *quant, enum match match,
-                          struct buffer *out, const struct hub_file **last)
+                          bool with_drafters, struct buffer *out, const struct hub_file **last)
 {
     size_t count = 0;
     for (size_t i = 0; i < listing->n_files; i++) {
         const char *name = listing->files[i].name;
-        if (!starts_model(listing, i) || (quant && match_of(name, quant) != match))
+        if (!starts_model(listing, i) || (quant && match_of(name, quant) != match) ||
+            (!with_drafters && gguf_is_named_as_drafter(name)))
             continue;
         struct span shown = match == MATCH_NONE ? label_of(name) : path_of(name);
         buffer_printf(out, "%s%.*s", count++ ? ", " : "", (int)shown.size, shown.text);
@@ -104,8 +105,14 @@ static const struct hub_file *find_model(const struct hub_listing *listing, cons
     const struct hub_file *found = NULL;
     size_t count = 0;
     enum match match = MATCH_PATH;
-    while ((count = list_models(listing, quant, match, &names, &found)) == 0 && match > MATCH_NONE)
+    while ((count = list_models(listing, quant, match, true, &names, &found)) == 0 &&
+           match > MATCH_NONE)
         match--;
+    /* A drafter's file often has the label of a model's. */
+    struct buffer others = {0};
+    if (count > 1 && list_models(listing, quant, match, false, &others, &found) == 1)
+        count = 1;
+    buffer_free(&others);
     if (count == 0)
         error_format(err, ERROR_NOT_FOUND, "it has no GGUF model; leave out :%s", quant);
     else if (match == MATCH_NONE)
@@ -145,7 +152,7 @@ bool hub_refuse_quants(const struct hub_listing *listing, struct error *err)
 {
     struct buffer labels = {0};
     const struct hub_file *last;
-    bool has_none = list_models(listing, NULL, MATCH_NONE, &labels, &last) == 0;
+    bool has_none = list_models(listing, NULL, MATCH_NONE, true, &labels, &last) == 0;
     if (!has_none)
         error_format(err, ERROR_UNSUPPORTED,
                      "its weights are GGUF files; choose one by adding a colon and one of %s",

@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-static int compare_tensors(const void *a, const void *b)
+int tensor_compare_names(const void *a, const void *b)
 {
     return strcmp(((const struct tensor *)a)->name, ((const struct tensor *)b)->name);
 }
@@ -21,7 +21,7 @@ static bool sort_table(struct checkpoint *checkpoint, struct error *err)
     if (count == 0)
         return error_set(err, ERROR_INVALID, "the weight files in %s hold no tensors",
                          source->location);
-    qsort(tensors, count, sizeof *tensors, compare_tensors);
+    qsort(tensors, count, sizeof *tensors, tensor_compare_names);
     for (size_t i = 1; i < count; i++)
         if (strcmp(tensors[i - 1].name, tensors[i].name) == 0)
             return error_set(err, ERROR_INVALID,
@@ -62,7 +62,8 @@ void checkpoint_close(struct checkpoint *checkpoint)
 const struct tensor *checkpoint_find(const struct checkpoint *checkpoint, const char *name)
 {
     const struct tensor key = {.name = name};
-    return bsearch(&key, checkpoint->tensors, checkpoint->n_tensors, sizeof key, compare_tensors);
+    return bsearch(&key, checkpoint->tensors, checkpoint->n_tensors, sizeof key,
+                   tensor_compare_names);
 }
 
 bool checkpoint_read(const struct checkpoint *checkpoint, const struct tensor *tensor,

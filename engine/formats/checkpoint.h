@@ -16,6 +16,9 @@ struct tensor {
     uint32_t dims[TENSOR_MAX_DIMS]; /* slowest first */
 };
 
+/* For qsort. */
+int tensor_compare_names(const void *a, const void *b);
+
 struct checkpoint {
     struct source *source; /* borrowed */
     size_t n_tensors;

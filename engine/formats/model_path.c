@@ -23,21 +23,33 @@ bool model_path_is_gguf(const char *path)
     return gguf_has_suffix(path) || memcmp(magic, "GGUF", sizeof magic) == 0;
 }
 
-static bool choose_in_folder(const struct source *folder, struct path *model, struct error *err)
+/* Returns how many models there are, having appended their names. */
+static size_t list_models(struct source *folder, bool with_side_files, struct buffer *names,
+                          const char **last)
 {
-    const char *chosen = NULL;
-    struct buffer names = {0};
     size_t count = 0;
-    bool has_checkpoint = false;
     for (size_t i = 0; i < folder->n_files; i++) {
         const char *name = folder->files[i].name;
-        has_checkpoint |= strstr(name, ".safetensors") != NULL;
-        if (gguf_is_model(name) && !(chosen && gguf_same_model(chosen, name))) {
-            buffer_printf(&names, "%s%s", count++ ? ", " : "", name);
-            chosen = name;
+        if (gguf_is_model(name) && !(count > 0 && gguf_same_model(*last, name)) &&
+            (with_side_files || !gguf_is_side_file(folder, &folder->files[i]))) {
+            buffer_printf(names, "%s%s", count++ ? ", " : "", name);
+            *last = name;
         }
     }
-    bool ok = has_checkpoint || count == 0 ||
+    return count;
+}
+
+static bool choose_in_folder(struct source *folder, struct path *model, struct error *err)
+{
+    for (size_t i = 0; i < folder->n_files; i++)
+        if (strstr(folder->files[i].name, ".safetensors"))
+            return true;
+    const char *chosen = NULL;
+    struct buffer names = {0};
+    size_t count = list_models(folder, false, &names, &chosen);
+    if (count == 0) /* Opening one tells what is wrong with it. */
+        count = list_models(folder, true, &names, &chosen);
+    bool ok = count == 0 ||
               (count == 1 ? source_path(folder, chosen, model, err)
                           : error_set(err, ERROR_INVALID, "%s holds %zu models; give one of %s",
                                       folder->location, count, buffer_text(&names)));
@@ -77,8 +89,10 @@ static struct source *open_gguf(const char *path, struct error *err)
     close(fd);
     struct path copy;
     const char *slash = strrchr(path, '/');
-    struct source *folder =
-        path_format(&copy, err, "%s", path) ? source_open_folder(dirname(copy.text), err) : NULL;
+    if (!path_format(&copy, err, "%s", path))
+        return NULL;
+    struct source *folder = source_open_folder_and_above(
+        dirname(copy.text), gguf_part_of(path).count > 1 ? gguf_has_suffix : NULL, err);
     return folder ? gguf_open(folder, slash ? slash + 1 : path, err) : NULL;
 }
 

@@ -6,7 +6,7 @@
 #include "engine/formats/source.h"
 
 /* Gives the GGUF file in a folder that holds one such model and no checkpoint, and any other path
- * as it is. A folder with several is refused, with a list of them. */
+ * as it is. Side files are not models. A folder with several is refused, with a list of them. */
 bool model_path_resolve(const char *path, struct path *model, struct error *err);
 /* Whether it is a file that is named like a GGUF, or starts like one. */
 bool model_path_is_gguf(const char *path);

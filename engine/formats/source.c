@@ -14,6 +14,7 @@
 
 struct folder_source {
     struct source source;
+    struct buffer files;
     struct arena arena;
     const struct source_file *open_file; /* the last one read, which `fd` is open on */
     struct path path;
@@ -25,6 +26,7 @@ static void folder_close(struct source *source)
     struct folder_source *folder = (struct folder_source *)source;
     if (folder->open_file)
         close(folder->fd);
+    buffer_free(&folder->files);
     arena_free(&folder->arena);
     free(folder);
 }
@@ -70,36 +72,59 @@ bool source_is_hole(struct source *source, size_t file, uint64_t offset, uint64_
     return source->is_hole && source->is_hole(source, &source->files[file], offset, size);
 }
 
-static int compare_entries(const struct dirent **a, const struct dirent **b)
+int source_compare_files(const void *a, const void *b)
 {
-    return strcmp((*a)->d_name, (*b)->d_name);
+    return strcmp(((const struct source_file *)a)->name, ((const struct source_file *)b)->name);
 }
 
-static bool list_files(struct folder_source *folder, const char *location, struct error *err)
+/* `prefix` leads from the source's folder to the one that is listed. */
+static bool list_files(struct folder_source *folder, const char *location, const char *prefix,
+                       bool (*is_wanted)(const char *name), struct error *err)
 {
+    struct path path, name;
+    if (!path_format(&path, err, "%s%s%s", location, *prefix ? "/" : "", prefix))
+        return false;
     struct dirent **entries;
-    int count = scandir(location, &entries, NULL, compare_entries);
+    int count = scandir(path.text, &entries, NULL, NULL);
     if (count < 0)
-        return error_errno(err, errno, "cannot list the folder %s", location);
-    struct source_file *files = arena_alloc(&folder->arena, (size_t)count, sizeof *files);
+        return error_errno(err, errno, "cannot list the folder %s", path.text);
     for (int i = 0; i < count; i++) {
-        struct path path;
         struct stat status;
-        if (files && path_format(&path, err, "%s/%s", location, entries[i]->d_name) &&
-            stat(path.text, &status) == 0 && S_ISREG(status.st_mode))
-            files[folder->source.n_files++] = (struct source_file){
-                .name = arena_copy_text(&folder->arena, entries[i]->d_name),
-                .size = (uint64_t)status.st_size,
-            };
+        if ((!is_wanted || is_wanted(entries[i]->d_name)) &&
+            path_format(&name, err, "%s%s", prefix, entries[i]->d_name) &&
+            path_format(&path, err, "%s/%s", location, name.text) &&
+            stat(path.text, &status) == 0 && S_ISREG(status.st_mode)) {
+            const struct source_file file = {arena_copy_text(&folder->arena, name.text),
+                                             (uint64_t)status.st_size};
+            buffer_append(&folder->files, &file, sizeof file);
+        }
         free(entries[i]);
     }
     free(entries);
-    folder->source.files = files;
-    folder->source.location = arena_copy_text(&folder->arena, location);
-    return !folder->arena.failed || error_no_memory(err, "a folder's listing");
+    return true;
 }
 
-struct source *source_open_folder(const char *location, struct error *err)
+static bool list_folders(struct folder_source *folder, const char *location,
+                         bool (*is_wanted_above)(const char *name), struct error *err)
+{
+    if (!list_files(folder, location, "", NULL, err))
+        return false;
+    struct error ignored;
+    if (is_wanted_above)
+        list_files(folder, location, "../", is_wanted_above, &ignored);
+    struct source *source = &folder->source;
+    source->location = arena_copy_text(&folder->arena, location);
+    if (folder->arena.failed || folder->files.failed)
+        return error_no_memory(err, "a folder's listing");
+    source->files = (const struct source_file *)folder->files.data;
+    source->n_files = folder->files.size / sizeof *source->files;
+    if (source->n_files > 0)
+        qsort(folder->files.data, source->n_files, sizeof *source->files, source_compare_files);
+    return true;
+}
+
+struct source *source_open_folder_and_above(const char *location,
+                                            bool (*is_wanted)(const char *name), struct error *err)
 {
     struct folder_source *folder = calloc(1, sizeof *folder);
     if (!folder) {
@@ -108,11 +133,16 @@ struct source *source_open_folder(const char *location, struct error *err)
     }
     folder->source = (struct source){
         .is_folder = true, .read = folder_read, .is_hole = folder_is_hole, .close = folder_close};
-    if (!list_files(folder, location, err)) {
+    if (!list_folders(folder, location, is_wanted, err)) {
         folder_close(&folder->source);
         return NULL;
     }
     return &folder->source;
+}
+
+struct source *source_open_folder(const char *location, struct error *err)
+{
+    return source_open_folder_and_above(location, NULL, err);
 }
 
 void source_close(struct source *source)

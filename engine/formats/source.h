@@ -31,7 +31,13 @@ struct source {
     void (*close)(struct source *source);
 };
 
+/* Orders files by name, for qsort. */
+int source_compare_files(const void *a, const void *b);
+
 struct source *source_open_folder(const char *location, struct error *err);
+/* Also lists, as "../NAME", the files of the folder above that are wanted, if it can be read. */
+struct source *source_open_folder_and_above(const char *location,
+                                            bool (*is_wanted)(const char *name), struct error *err);
 void source_close(struct source *source);
 bool source_path(const struct source *source, const char *name, struct path *path,
                  struct error *err);

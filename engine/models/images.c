@@ -1,6 +1,7 @@
 #include "engine/models/images.h"
 
 #include "engine/blocks/resample.h"
+#include "engine/formats/gguf/gguf.h"
 #include "engine/models/deepseek/tower.h"
 #include "engine/models/family.h"
 
@@ -39,9 +40,14 @@ bool images_check_model(const struct model *model, struct error *err)
                              ? "it has a vision tower, but not one that Shimmer runs"
                              : "Shimmer runs it on text alone");
     if (json_has(model->config, "gguf_architecture"))
-        return error_set(err, ERROR_UNSUPPORTED,
-                         "this model cannot see images: a GGUF keeps its vision tower in a "
-                         "separate file, which Shimmer does not read; use the official checkpoint");
+        return error_set(err, ERROR_UNSUPPORTED, "this model cannot see images: %.900s",
+                         absence->kind != ERROR_NONE ? absence->message
+                         : source_is_gguf(model->source)
+                             ? "its vision tower is a file of its own, usually mmproj-*.gguf; put "
+                               "that beside the GGUF, or for a model from the Hub, run `shimmer "
+                               "pull --update MODEL`"
+                             : "it was spread without its vision tower; put mmproj-*.gguf beside "
+                               "the GGUF, and `shimmer spread GGUF --name NAME` adds it");
     if (absence->kind == ERROR_NONE)
         return error_set(err, ERROR_UNSUPPORTED,
                          "this model cannot see images: its config.json has no vision_config; use "

@@ -16,17 +16,25 @@ static const struct family *const families[] = {
     &qwen3_5_moe_family,  &qwen3_5_moe_text_family,
 };
 
+static struct json *load_json(struct source *source, const char *name, const char *path,
+                              struct error *err)
+{
+    struct buffer text = {0};
+    struct json *document = NULL;
+    if (source_load(source, name, MAX_CONFIG_BYTES, &text, err) &&
+        file_decode_text(&text, path, err))
+        document = json_parse(buffer_text(&text), text.size, path, err);
+    buffer_free(&text);
+    return document;
+}
+
 static bool read_config(struct model *model, const char *path, struct error *err)
 {
     if (!source_find(model->source, "config.json"))
         return error_set(err, ERROR_NOT_FOUND,
                          "%s is missing; give the folder that holds config.json and the weights",
                          path);
-    struct buffer text = {0};
-    if (source_load(model->source, "config.json", MAX_CONFIG_BYTES, &text, err) &&
-        file_decode_text(&text, path, err))
-        model->config = json_parse(buffer_text(&text), text.size, path, err);
-    buffer_free(&text);
+    model->config = load_json(model->source, "config.json", path, err);
     return model->config != NULL;
 }
 
@@ -44,6 +52,36 @@ static bool find_family(struct model *model, const char *path, struct error *err
                   model_type, buffer_text(&known));
     buffer_free(&known);
     return model->family != NULL;
+}
+
+/* The extras of a GGUF with side files, and of its spread, have a config of their own. */
+static bool finish_with_sides(struct binder *binder, struct error *err)
+{
+    static const enum gguf_side sides[EXTRA_COUNT] = {
+        [EXTRA_DRAFTER] = GGUF_DRAFTER, [EXTRA_VISION] = GGUF_TOWER};
+    struct model *model = binder->model;
+    struct path path;
+    struct json *config = source_path(model->source, GGUF_SIDES_CONFIG, &path, err)
+                              ? load_json(model->source, GGUF_SIDES_CONFIG, path.text, err)
+                              : NULL;
+    binder->config = config;
+    bool ok = config &&
+              (json_int(json_get(config, "format"), 0) == GGUF_SIDES_FORMAT ||
+               error_set(err, ERROR_UNSUPPORTED, "%s has a format other than %d; upgrade Shimmer",
+                         path.text, GGUF_SIDES_FORMAT)) &&
+              binder_finish(binder);
+    json_free(config);
+    for (enum extra_kind kind = 0; ok && kind < EXTRA_COUNT; kind++) {
+        struct error *absence = &model->extras[kind].absence, passed_over;
+        if (!source_is_gguf(model->source))
+            break;
+        const struct source_file *file = gguf_side_file(model->source, sides[kind], &passed_over);
+        if (!file)
+            *absence = passed_over;
+        else if (absence->kind != ERROR_NONE)
+            error_context(absence, "%s does not fit", file->name);
+    }
+    return ok;
 }
 
 static bool describe(struct model *model, const struct model_request *request, struct error *err)
@@ -73,6 +111,8 @@ static bool describe(struct model *model, const struct model_request *request, s
     binder.projection_type = layout_assumed_quantisation(
         json_get(model->config, "quantization_config"), binder.assumed_type);
     model->family->bind(&binder);
+    if (!binder.failed && binder.gguf && source_find(source, GGUF_SIDES_CONFIG))
+        return finish_with_sides(&binder, err);
     return binder_finish(&binder);
 }
 

@@ -120,7 +120,7 @@ def test_an_image_position_cannot_be_typed():
     [
         ("deepseek_v4", "text alone; leave them out, or use DeepSeek V4.1"),
         ("qwen3_5_moe", "not one that Shimmer runs"),
-        ("gguf/deepseek_v41.gguf", "separate file, which Shimmer does not read; use the official"),
+        ("gguf/deepseek_v41.gguf", "a file of its own, usually mmproj-*.gguf; put that beside"),
     ],
     ids=["text", "other tower", "gguf"],
 )

@@ -70,6 +70,8 @@ def gguf() -> Seeds:
         # Without the vocabulary, mutations more often hit the sizes.
         model.keys = {key: value for key, value in model.keys.items() if "tokenizer" not in key}
         yield b"\1" + gguf_files.header_of(model)
+    files = gguf_files.GGUF / "deepseek_v41.gguf", gguf_files.DSPARK, gguf_files.TOWER
+    yield b"\1" + parts(*(gguf_files.header_of(gguf_files.load(path)) for path in files))
 
 
 def bank(kind: int) -> dict[int, Any]:

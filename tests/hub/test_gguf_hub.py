@@ -8,8 +8,10 @@ import pytest
 from support import gguf_files as gg
 from support.checkpoints import GRANITE, PROMPT, tokenizer_of
 from support.gguf_files import GGUF
+from support.hub import corrupt
 from support.programs import shimmer
 from support.runs import assert_same_bits, refusal, run
+from support.vision import SMALL_PICTURE
 
 FILE = GGUF / "granitemoe.gguf"
 REPO = "org/Tiny-GGUF"
@@ -107,11 +109,58 @@ def test_spread_reads_by_ranges(hub, shimmer_home):
     assert_same_bits(run("Tiny-BF16", "-p", "Hello"), run(FILE, "-p", "Hello"))
 
 
-def test_the_hugging_face_cache_serves_without_the_hub(hub, files, tmp_path):
-    cache, commit = tmp_path / "hf/hub/models--org--Tiny-GGUF", hub.refs[REPO, "main"]
+def cache(hub, repo, files, tmp_path):
+    top, commit = tmp_path / "hf/hub" / f"models/{repo}".replace("/", "--"), hub.refs[repo, "main"]
     for name, content in {**files, "../../refs/main": commit.encode()}.items():
-        path = (cache / "snapshots" / commit / name).resolve()
+        path = (top / "snapshots" / commit / name).resolve()
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(content)
+
+
+def test_the_hugging_face_cache_serves_without_the_hub(hub, files, tmp_path):
+    cache(hub, REPO, files, tmp_path)
     hub.stop()
     assert_same_bits(run(f"{MODEL}:BF16", tokens=PROMPT), run(FILE, tokens=PROMPT))
+
+
+SEEING = "org/Seeing-GGUF"
+LOOK = "--draft", "on", "-p", "What is it?", "--image", SMALL_PICTURE
+
+
+@pytest.fixture
+def seeing(hub, tmp_path):
+    """V4.1's parts, in a repository that has its side files above them."""
+    parts = gg.save_split(gg.load(GGUF / "deepseek_v41.gguf"), tmp_path / "v41", "Tiny-BF16")
+    files = {f"BF16/{part.name}": part.read_bytes() for part in parts}
+    sides = {file.name: file.read_bytes() for file in (gg.TOWER, gg.DSPARK)}
+    others = {"mmproj-F32.gguf": b"damaged", "Q8_0/mmproj-Q8_0.gguf": gg.TOWER.read_bytes()}
+    hub.publish(SEEING, files | sides | others)
+    return files
+
+
+def test_side_files_are_spread_by_ranges_and_downloaded_with_the_model(hub, seeing, shimmer_home):
+    shimmer("spread", f"hf://{SEEING}:BF16", "--name", "tiny")
+    assert not list(shimmer_home.rglob("*.gguf"))
+    top = Path(shimmer("pull", f"hf://{SEEING}:BF16").stdout.strip()).parents[1]
+    names = {str(path.relative_to(top)) for path in top.rglob("*.gguf")}
+    assert names == {*seeing, gg.TOWER.name, gg.DSPARK.name}
+    hub.stop()
+    there, here = run("tiny", *LOOK), run(f"hf://{SEEING}:BF16", *LOOK)
+    assert_same_bits(there, here)
+    assert there.report["drafted"] == here.report["drafted"] > 0
+
+
+def test_an_update_adds_side_files_to_a_model_that_is_here(hub, seeing, tmp_path):
+    model = f"hf://{SEEING}:BF16"
+    cache(hub, SEEING, seeing, tmp_path)
+    assert "pull --update" in refusal("run", model, *LOOK)
+    assert not fetched(hub)
+    shimmer("pull", "--update", model)
+    hub.stop()
+    assert run(model, *LOOK).report["drafted"] > 0
+
+
+def test_a_side_file_that_fails_to_arrive_costs_only_its_extra(hub, seeing):
+    hub.fault("content", corrupt, gg.DSPARK.name, times=100)
+    assert "side file" in shimmer("pull", f"hf://{SEEING}:BF16").stderr
+    assert run(f"hf://{SEEING}:BF16", *LOOK).report["drafted"] == 0

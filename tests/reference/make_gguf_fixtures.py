@@ -6,7 +6,7 @@ Each is stored in the type of its checkpoint, so nothing is lost and the checkpo
 logits hold for it. Needs torch, transformers and sentencepiece.
 
 kimi-k3.gguf and deepseek_v41.gguf are also the converter's (llama-cpp-python 0.3.38, with MXFP4
-experts), but are not made here.
+experts), but are not made here. The side files of the latter are.
 """
 
 import importlib
@@ -25,9 +25,10 @@ class Conversion:
     flags: tuple[str, ...] = ()
     # The converter knows a tokenizer by a hash of its output, and cannot know the tiny one.
     pre_tokenizer: str = "gpt-2"
+    checkpoint: str = ""
 
 
-# By the name of the checkpoint's folder, which is also that of the GGUF.
+# By the name of the GGUF, which is also that of the checkpoint's folder unless one is given.
 CONVERSIONS = {
     "granitemoe": Conversion("bf16"),
     "glm_moe_dsa": Conversion("bf16"),
@@ -35,6 +36,8 @@ CONVERSIONS = {
     "olmoe": Conversion("f16"),
     "qwen3_moe": Conversion("bf16"),
     "qwen3_5_moe": Conversion("bf16"),
+    "sides/mmproj-BF16": Conversion("bf16", ("--mmproj",), checkpoint="deepseek_v41"),
+    "sides/dspark-BF16": Conversion("bf16", ("--dspark",), "joyai-llm", "deepseek_v41"),
 }
 
 
@@ -42,12 +45,25 @@ def convert(llama_cpp: Path, name: str, conversion: Conversion) -> None:
     script = str(llama_cpp / "convert_hf_to_gguf.py")
     target = FIXTURES / "gguf" / f"{name}.gguf"
     target.parent.mkdir(exist_ok=True)
-    arguments = [str(FIXTURES / name), "--outfile", str(target), "--outtype", conversion.outtype]
+    checkpoint = FIXTURES / (conversion.checkpoint or name)
+    arguments = [str(checkpoint), "--outfile", str(target), "--outtype", conversion.outtype]
+    tower = importlib.import_module("conversion.deepseek41").DeepseekV41VisionModel
+    vision_config = tower.get_vision_config
     text_model = importlib.import_module("conversion.base").TextModel
+    gguf = importlib.import_module("gguf")
+    name_map = gguf.get_tensor_name_map
     with (
         mock.patch.object(text_model, "get_vocab_base_pre", return_value=conversion.pre_tokenizer),
         # This differs only in naming markers that the tiny tokenizer lacks.
         mock.patch.object(text_model, "_set_vocab_glm", text_model._set_vocab_gpt2),
+        # It insists on the real model's limit, which it does not store.
+        mock.patch.object(
+            tower,
+            "get_vision_config",
+            lambda self: vision_config(self) | {"max_image_tokens": 1024},
+        ),
+        # It numbers the aligner's two layers as blocks, of which the tiny tower has too few.
+        mock.patch.object(gguf, "get_tensor_name_map", lambda arch, n: name_map(arch, max(n, 3))),
         mock.patch.object(sys, "argv", [script, *arguments, *conversion.flags]),
     ):
         runpy.run_path(script, run_name="__main__")

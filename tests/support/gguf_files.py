@@ -9,6 +9,7 @@ import numpy as np
 from support.programs import FIXTURES
 
 GGUF = FIXTURES / "gguf"
+TOWER, DSPARK = GGUF / "sides/mmproj-BF16.gguf", GGUF / "sides/dspark-BF16.gguf"  # of V4.1
 U16, U32, I32, F32, BOOL, STRING, ARRAY = 2, 4, 5, 6, 7, 8, 9
 FORMATS = dict(enumerate("BbHhIif?  Qqd"))
 TYPE_F32, TYPE_F16, TYPE_BF16 = 0, 1, 30

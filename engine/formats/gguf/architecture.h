@@ -58,6 +58,9 @@ struct gguf_architecture {
     bool (*list_more)(const struct gguf_model *model, struct checkpoint *checkpoint,
                       struct error *err);
 
+    /* Optional: [GGUF_SIDE_COUNT], if its drafter and its tower are files of their own. */
+    const struct gguf_side_format *sides;
+
     bool ignores_template; /* the file's is not the vendor's, and Shimmer has that built in */
 };
 
@@ -67,7 +70,7 @@ extern const struct gguf_architecture gguf_deepseek41, gguf_glm_dsa, gguf_kimi_k
 
 /* The names that transformers gives to the tensors of a plain decoder (decoders.c). */
 extern const struct gguf_rename gguf_usual_tensors[], gguf_usual_layer_tensors[];
-extern const struct gguf_rename gguf_latent_layer_tensors[];
+extern const struct gguf_rename gguf_latent_layer_tensors[], gguf_deepseek41_layer_tensors[];
 
 /* ---- For an architecture's functions. ---- */
 

@@ -1,6 +1,6 @@
 /* DeepSeek V4.1, in the layout of llama.cpp's converter. Engram's hashes are derived as they are
  * for the checkpoint, from the tokenizer and the sizes here. */
-#include "engine/formats/gguf/architecture.h"
+#include "engine/formats/gguf/sides.h"
 
 #include "engine/blocks/bank.h"
 
@@ -40,7 +40,7 @@ static const struct gguf_rename tensors[] = {
     {"token_embd.", "embed."}, {"output_norm.", "norm."}, {"output.", "head."}, {TABLE, TABLE}, {0},
 };
 
-static const struct gguf_rename layer_tensors[] = {
+const struct gguf_rename gguf_deepseek41_layer_tensors[] = {
     {"hc_attn_fn.weight", "hc_attn_fn"},
     {"hc_attn_base.weight", "hc_attn_base"},
     {"hc_attn_scale.weight", "hc_attn_scale"},
@@ -176,8 +176,9 @@ const struct gguf_architecture gguf_deepseek41 = {
     .configure = configure,
     .check = check_layout,
     .tensors = tensors,
-    .layer_tensors = {layer_tensors},
+    .layer_tensors = {gguf_deepseek41_layer_tensors},
     .layer_prefix = "layers.",
     .bank_prefix = "",
     .list_more = list_tables,
+    .sides = gguf_deepseek41_sides,
 };

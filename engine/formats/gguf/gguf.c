@@ -1,13 +1,14 @@
 #include "engine/formats/gguf/gguf.h"
 
 #include "engine/formats/gguf/names.h"
+#include "engine/formats/gguf/sides.h"
 #include "engine/formats/gguf/text_files.h"
 #include "engine/formats/gguf/types.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
 
-#define MAX_MADE_FILES 4
+#define MAX_MADE_FILES 5
 
 static const struct {
     const char *name;
@@ -25,6 +26,9 @@ struct gguf_source {
     struct source *inner;
     struct gguf_model model;
     struct buffer tensors; /* of struct tensor */
+    const char *first_part;
+    struct gguf_side_choice sides[GGUF_SIDE_COUNT];
+    bool sides_are_chosen;
     struct path location;
     struct arena arena;
 };
@@ -43,12 +47,45 @@ static bool part_has_hole(struct source *source, const struct source_file *file,
     return inner->is_hole && inner->is_hole(inner, source_find(inner, file->name), offset, size);
 }
 
+static bool choose_sides(struct gguf_source *self, struct error *err)
+{
+    if (self->sides_are_chosen || !self->model.architecture->sides)
+        return true;
+    gguf_sides_free(self->sides);
+    self->sides_are_chosen =
+        gguf_sides_choose(self->sides, &self->model, &self->source, self->first_part, err);
+    return self->sides_are_chosen;
+}
+
+const struct source_file *gguf_side_file(struct source *source, enum gguf_side side,
+                                         struct error *absence)
+{
+    struct gguf_source *self = (struct gguf_source *)source;
+    if (!choose_sides(self, absence))
+        return NULL;
+    *absence = self->sides[side].absence;
+    return self->sides[side].file;
+}
+
+static bool make_sides_config(struct gguf_source *self, struct buffer *out, struct error *err)
+{
+    if (!choose_sides(self, err))
+        return false;
+    buffer_printf(out, "{\"format\": %d", GGUF_SIDES_FORMAT);
+    for (enum gguf_side side = 0; side < GGUF_SIDE_COUNT; side++)
+        buffer_append_text(out, buffer_text(&self->sides[side].config));
+    buffer_append_text(out, "}\n");
+    return buffer_check(out, GGUF_SIDES_CONFIG, err);
+}
+
 static bool make_file(struct source *source, const struct source_file *file, struct buffer *out,
                       struct error *err)
 {
-    const struct gguf_model *model = &((struct gguf_source *)source)->model;
+    struct gguf_source *self = (struct gguf_source *)source;
+    if (strcmp(file->name, GGUF_SIDES_CONFIG) == 0)
+        return make_sides_config(self, out, err);
     for (size_t i = 0; i < COUNT_OF(makers); i++)
-        if (strcmp(file->name, makers[i].name) == 0 && !makers[i].make(model, out, err))
+        if (strcmp(file->name, makers[i].name) == 0 && !makers[i].make(&self->model, out, err))
             return error_context(err, "%s", source->location);
     return buffer_check(out, file->name, err);
 }
@@ -58,6 +95,7 @@ static void close_source(struct source *source)
     struct gguf_source *self = (struct gguf_source *)source;
     source_close(self->inner);
     gguf_header_free(&self->model.header);
+    gguf_sides_free(self->sides);
     buffer_free(&self->tensors);
     arena_free(&self->arena);
     free(self);
@@ -82,32 +120,34 @@ static const struct source_file *find_part(const struct source *source, const ch
     return file;
 }
 
-static int compare_files(const void *a, const void *b)
-{
-    return strcmp(((const struct source_file *)a)->name, ((const struct source_file *)b)->name);
-}
-
 static bool list_files(struct gguf_source *self, const char *name, struct error *err)
 {
     unsigned n_parts = gguf_part_of(name).count;
-    struct source_file *files = arena_alloc(&self->arena, n_parts + MAX_MADE_FILES, sizeof *files);
+    const struct source *inner = self->inner;
+    struct source_file *files =
+        arena_alloc(&self->arena, inner->n_files + MAX_MADE_FILES, sizeof *files);
     if (!files)
         return error_no_memory(err, "the list of files");
     size_t count = 0;
     for (unsigned number = 1; number <= n_parts; number++) {
-        const struct source_file *part = find_part(self->inner, name, number, err);
+        const struct source_file *part = find_part(inner, name, number, err);
         if (!part)
             return false;
         files[count++] = *part;
     }
+    for (size_t i = 0; self->model.architecture->sides && i < inner->n_files; i++)
+        if (gguf_nearness(self->first_part, inner->files[i].name) != GGUF_FAR)
+            files[count++] = inner->files[i];
     const char *made[MAX_MADE_FILES] = {"config.json", "generation_config.json",
-                                        "tokenizer_config.json", gguf_tokenizer_file(&self->model)};
-    for (size_t i = 0; i < MAX_MADE_FILES && made[i]; i++)
-        files[count++] =
-            (struct source_file){.name = arena_copy_text(&self->arena, made[i]), .is_made = true};
+                                        "tokenizer_config.json", gguf_tokenizer_file(&self->model),
+                                        count > n_parts ? GGUF_SIDES_CONFIG : NULL};
+    for (size_t i = 0; i < MAX_MADE_FILES; i++)
+        if (made[i])
+            files[count++] = (struct source_file){.name = arena_copy_text(&self->arena, made[i]),
+                                                  .is_made = true};
     if (self->arena.failed)
         return error_no_memory(err, "the list of files");
-    qsort(files, count, sizeof *files, compare_files);
+    qsort(files, count, sizeof *files, source_compare_files);
     self->source.files = files;
     self->source.n_files = count;
     return true;
@@ -165,9 +205,7 @@ static bool add_part(struct gguf_source *self, const char *name, unsigned number
     struct path path;
     bool ok = file && source_path(&self->source, file->name, &path, err) &&
               (number == 1 || gguf_header_read(&later, &self->source, file, err));
-    if (ok && !(check_numbering(header, file->name, err) &&
-                (number > 1 || gguf_find_architecture(&self->model, err)) &&
-                add_tensors(self, header, file, err)))
+    if (ok && !(check_numbering(header, file->name, err) && add_tensors(self, header, file, err)))
         ok = error_context(err, "%s", path.text);
     gguf_header_free(&later);
     return ok;
@@ -177,8 +215,14 @@ static bool open_parts(struct gguf_source *self, const char *name, struct error 
 {
     const struct source_file *first = find_part(self->inner, name, 1, err);
     if (!first || !source_path(self->inner, first->name, &self->location, err) ||
-        !gguf_header_read(&self->model.header, self->inner, first, err) ||
-        !list_files(self, name, err))
+        !gguf_header_read(&self->model.header, self->inner, first, err))
+        return false;
+    /* A later part that was renamed has no architecture, and its numbering tells more. */
+    if (!check_numbering(&self->model.header, first->name, err) ||
+        !gguf_find_architecture(&self->model, err))
+        return error_context(err, "%s", self->location.text);
+    self->first_part = first->name;
+    if (!list_files(self, name, err))
         return false;
     for (unsigned number = 1; number <= gguf_part_of(name).count; number++)
         if (!add_part(self, name, number, err))
@@ -215,7 +259,13 @@ struct source *gguf_open(struct source *inner, const char *name, struct error *e
 
 bool gguf_list(struct checkpoint *checkpoint, struct error *err)
 {
-    const struct gguf_model *model = &((struct gguf_source *)checkpoint->source)->model;
+    struct gguf_source *self = (struct gguf_source *)checkpoint->source;
+    const struct gguf_model *model = &self->model;
+    if (!choose_sides(self, err))
+        return false;
+    for (enum gguf_side side = 0; side < GGUF_SIDE_COUNT; side++)
+        buffer_append(&checkpoint->table, buffer_text(&self->sides[side].tensors),
+                      self->sides[side].tensors.size);
     for (size_t i = 0; i < model->n_tensors; i++) {
         struct tensor tensor = model->tensors[i];
         struct path name;

@@ -14,11 +14,32 @@ bool gguf_has_suffix(const char *name)
     return dot && strcasecmp(dot, SUFFIX) == 0;
 }
 
+static const char *base_of(const char *name)
+{
+    const char *slash = strrchr(name, '/');
+    return slash ? slash + 1 : name;
+}
+
+/* macOS leaves ._NAME beside each file on a drive of another system. */
+static bool is_visible_gguf(const char *name)
+{
+    return gguf_has_suffix(name) && base_of(name)[0] != '.';
+}
+
+bool gguf_is_named_as_tower(const char *name)
+{
+    return strcasestr(base_of(name), "mmproj") != NULL;
+}
+
+bool gguf_is_named_as_drafter(const char *name)
+{
+    return strcasestr(base_of(name), "dspark") || strcasestr(base_of(name), "dflash");
+}
+
 bool gguf_is_model(const char *name)
 {
-    const char *slash = strrchr(name, '/'), *base = slash ? slash + 1 : name;
-    /* macOS leaves ._NAME beside each file on a drive of another system. */
-    return gguf_has_suffix(base) && base[0] != '.' && !strcasestr(base, "mmproj") &&
+    const char *base = base_of(name);
+    return is_visible_gguf(name) && !gguf_is_named_as_tower(name) &&
            strncasecmp(base, "imatrix", strlen("imatrix")) != 0 &&
            !strcasestr(base, "imatrix" SUFFIX);
 }
@@ -50,4 +71,17 @@ bool gguf_same_model(const char *name, const char *other)
     struct gguf_part a = gguf_part_of(name), b = gguf_part_of(other);
     return a.stem_size == b.stem_size && a.count == b.count &&
            memcmp(name, other, a.stem_size) == 0;
+}
+
+enum gguf_nearness gguf_nearness(const char *model, const char *name)
+{
+    if (!is_visible_gguf(name) || gguf_part_of(name).count > 1 || strcmp(model, name) == 0)
+        return GGUF_FAR;
+    size_t own = (size_t)(base_of(model) - model), folder = (size_t)(base_of(name) - name);
+    if (folder == own && strncmp(model, name, folder) == 0)
+        return GGUF_BESIDE;
+    bool is_above = own == 0 ? strncmp(name, "../", strlen("../")) == 0
+                             : folder < own && strncmp(model, name, folder) == 0 &&
+                                   strchr(model + folder, '/') == model + own - 1;
+    return is_above && gguf_part_of(model).count > 1 ? GGUF_ABOVE : GGUF_FAR;
 }

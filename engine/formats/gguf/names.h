@@ -17,3 +17,15 @@ bool gguf_same_model(const char *name, const char *other);
 bool gguf_has_suffix(const char *name);
 /* Whether it is a GGUF file, and not a vision tower or an importance matrix. */
 bool gguf_is_model(const char *name);
+bool gguf_is_named_as_tower(const char *name);
+/* A model may have such a name too. */
+bool gguf_is_named_as_drafter(const char *name);
+
+enum gguf_nearness {
+    GGUF_BESIDE,
+    GGUF_ABOVE, /* in the folder above the parts of a split model */
+    GGUF_FAR,   /* elsewhere, or not a GGUF in one piece */
+};
+
+/* Where a file that may be a side file lies. Both names count from the same folder. */
+enum gguf_nearness gguf_nearness(const char *model, const char *name);

@@ -88,14 +88,15 @@ static void bind_tower(struct binder *binder, struct vision *vision)
 const struct vision *vision_bind(struct binder *binder, size_t text_hidden)
 {
     const struct model *model = binder->model;
-    const struct json *config = json_get(model->config, "vision_config");
+    const struct json *top = binder->gguf ? binder->config : model->config;
+    const struct json *config = json_get(top, "vision_config");
     struct vision *vision = config ? binder_alloc(binder, 1, sizeof *vision) : NULL;
     if (!vision)
         return NULL;
     vision->text_hidden = text_hidden;
 
     struct binder reader = *binder;
-    reader.config = model->config;
+    reader.config = top;
     vision->placeholder =
         (int32_t)config_count(&reader, "image_token_id", REQUIRED_SIZE, model->vocab - 1);
     char path[sizeof binder->err->message];
