@@ -109,6 +109,11 @@ static bool adopt_checkpoint(struct spread *spread, const char *origin, struct e
                          "run `shimmer rm %s` first",
                          manifest->name, manifest->source.text, manifest->fingerprint, origin,
                          fingerprint, manifest->name);
+    for (const struct extra *extra = model->extras; extra < model->extras + EXTRA_COUNT; extra++)
+        if (extra->absence.kind != ERROR_NONE)
+            log_warning("the model's %s is left out: %s",
+                        extra == &model->extras[EXTRA_DRAFTER] ? "own drafter" : "vision tower",
+                        extra->absence.message);
     /* The workers' stores keep the banks that they began with. */
     if (!spread->is_new && manifest->n_draft_banks == 0 && model->n_draft_banks > 0) {
         log_info("%s stays without the model's own drafter; a spread under a new name has it",

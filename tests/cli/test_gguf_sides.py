@@ -2,7 +2,6 @@
 
 import json
 import shutil
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -163,6 +162,7 @@ def test_a_truncated_file_costs_only_its_extra(end, plain, tmp_path):
     for file in TOWER, DSPARK:
         (folder / file.name).write_bytes(file.read_bytes()[:end])
     assert_costs_only_the_extras(folder, plain, "truncated", "truncated")
+    assert shimmer("spread", folder, "--name", "tiny").stderr.count("truncated") == 2
 
 
 def test_a_model_without_the_routers_image_bias_says_so(tmp_path):
