@@ -161,8 +161,8 @@ def test_a_truncated_file_costs_only_its_extra(end, plain, tmp_path):
     folder = folder_of(tmp_path / "model", MAIN)
     for file in TOWER, DSPARK:
         (folder / file.name).write_bytes(file.read_bytes()[:end])
-    assert_costs_only_the_extras(folder, plain, "truncated", "truncated")
-    assert shimmer("spread", folder, "--name", "tiny").stderr.count("truncated") == 2
+    assert_costs_only_the_extras(folder, plain, "is truncated", "is truncated")
+    assert shimmer("spread", folder, "--name", "tiny").stderr.count("is truncated") == 2
 
 
 def test_a_model_without_the_routers_image_bias_says_so(tmp_path):
