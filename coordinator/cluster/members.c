@@ -145,11 +145,14 @@ static void admit(struct members *members, size_t worker)
         log_info("worker %s is back", address_of(members, worker));
 }
 
-/* A worker of a release without drafters lists no draft banks in place. */
-static bool is_list_of_slices(const struct atlas *atlas, size_t size)
+/* How much of a worker's list of slices is of use, or 0. In place its checkpoint may have another
+ * drafter or none, since the fingerprint leaves that out. */
+static size_t useful_bytes(const struct atlas *atlas, size_t size)
 {
-    return size == atlas_bytes(atlas) ||
-           size == atlas->first_expert[atlas->n_banks - atlas->n_draft_banks] * sizeof(uint64_t);
+    size_t least = atlas->first_expert[atlas->n_banks - atlas->n_draft_banks] * sizeof(uint64_t);
+    return size == atlas_bytes(atlas)                  ? size
+           : atlas->n_draft_banks > 0 && size >= least ? least
+                                                       : 0;
 }
 
 static void hear_applicant(struct members *members, size_t worker, const struct message *message)
@@ -169,13 +172,14 @@ static void hear_applicant(struct members *members, size_t worker, const struct 
         return; /* a late reply */
     } else if (!links_check_reply(members->links, worker, message, WIRE__REPLY__BODY_OPENED,
                                   &member->fault) ||
-               ((copy == n_copies || !is_list_of_slices(&members->atlas, message->payload_size)) &&
+               ((copy == n_copies || useful_bytes(&members->atlas, message->payload_size) == 0) &&
                 !links_refuse_reply(members->links, worker, &member->fault))) {
         turn_away(member);
     } else {
         size_t source = copy * members->links->count + worker;
         memset(members->atlas.sources[source].held, 0, atlas_bytes(&members->atlas));
-        memcpy(members->atlas.sources[source].held, message->payload, message->payload_size);
+        memcpy(members->atlas.sources[source].held, message->payload,
+               useful_bytes(&members->atlas, message->payload_size));
         members->handles[source] = reply_of(message)->opened->handle;
     }
 }

@@ -186,6 +186,17 @@ def test_only_one_side_may_have_the_files(whole, plain):
             assert_same_bits(run(here, *ON, *using(started), tokens=PROMPT), plain)
 
 
+def test_the_sides_may_have_drafters_of_different_sizes(whole, plain, tmp_path):
+    model = gg.load(DSPARK)
+    model.keys["dflash.block_count"] = gg.U32, 2
+    model.tensors = {name: each for name, each in model.tensors.items() if "blk.2." not in name}
+    fewer = gg.save(model, folder_of(tmp_path / "model", MAIN) / DSPARK.name).parent
+    assert run(fewer, *ON, tokens=PROMPT).report["drafted"] > 0
+    for here, there in (whole, fewer), (fewer, whole):
+        with worker(there) as started:
+            assert_same_bits(run(here, *ON, *using(started), tokens=PROMPT), plain)
+
+
 def test_a_spread_keeps_both_and_an_older_one_gains_the_tower(seen, shimmer_home, tmp_path):
     folder = folder_of(tmp_path / "model", MAIN)
     spread(folder, None, name="older")
