@@ -28,7 +28,7 @@ class Target:
     def __init__(self, worker, dealer, record):
         self.worker, self.dealer = worker, dealer
         self.id, self.banks = Fixed(int(record["id"], 16)), record["banks"]
-        self.table = len(self.banks) - 1
+        self.table = len(self.banks) - record["draft_banks"] - 1
 
     def ref(self, bank=0, drive=0):
         return {1: self.id, 2: drive, 3: bank}
@@ -156,7 +156,7 @@ def test_a_bank_that_lacks_slices_is_not_committed(target):
 
 
 def test_impossible_lookups_are_refused(target):
-    lookup, n_rows = {1: target.id, 2: target.table}, target.banks[-1]["table_rows"]
+    lookup, n_rows = {1: target.id, 2: target.table}, target.banks[target.table]["table_rows"]
     assert not target.refuses(wire.LOOKUP, lookup, words(0, n_rows - 1))
     for rows in words(n_rows), words(U64), words(*[0] * 500, 2**32), words(0)[:7], bytes(40 << 20):
         assert target.refuses(wire.LOOKUP, lookup, rows), rows[:16]

@@ -119,7 +119,7 @@ def test_distance_of_the_default_mode(fixture):
 )
 def test_the_shortcut_asks_for_fewer_experts_and_gives_the_same_answer(changes, tmp_path):
     model, tokens = configured(V41, tmp_path, changes), reference(V41)[0]
-    flags = ["--chunk", 7, "--cache", 0, "--seed", 1]
+    flags = ["--chunk", 7, "--cache", 0, "--seed", 1, "--draft", "off"]
     whole = run(model, *flags, tokens=tokens, n=12, temp=1)  # It wants every row's logits.
     flags += ["--tokens", ids(tokens), "-n", 12, "--temp", 1, "--ignore-eos", "--json"]
     short = json.loads(shimmer("run", model, *flags).stdout)
