@@ -2,6 +2,7 @@
 
 #include "engine/kernels/vector.h"
 
+#include <assert.h>
 #include <math.h>
 
 size_t head_drafter_room(const struct runner *runner)
@@ -54,14 +55,16 @@ bool head_drafter_run(struct runner *runner, struct head_job *jobs, size_t n_job
 {
     const struct draft_head *head = runner->head;
     struct step *step = runner->steps[0];
+    assert(head->block > 0);
     for (size_t i = 0; i < n_jobs; i++)
         jobs[i].draft->count = 0;
     for (size_t pass = 0; pass < n_passes; pass++) {
-        step->n_rows = n_jobs * head->block;
-        for (size_t row = 0; row < step->n_rows; row++) {
-            const struct head_job *job = &jobs[row / head->block];
-            size_t position = job->sequence->tokens.count + job->draft->count + row % head->block;
-            step->rows[row] = (struct step_row){job->sequence, position, latest_token(job)};
+        step->n_rows = 0;
+        for (const struct head_job *job = jobs; job < jobs + n_jobs; job++) {
+            size_t first = job->sequence->tokens.count + job->draft->count;
+            for (size_t at = first; at < first + head->block; at++)
+                step->rows[step->n_rows++] =
+                    (struct step_row){job->sequence, at, latest_token(job)};
         }
         step->pass = pass;
         head->embed(step);
