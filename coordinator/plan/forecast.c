@@ -3,6 +3,7 @@
 #include "coordinator/scheduler/budget.h"
 #include "coordinator/scheduler/hints.h"
 #include "coordinator/spread/layer_model.h"
+#include "engine/models/draft_head.h"
 #include "engine/models/family.h"
 #include "engine/models/images.h"
 #include "proto/socket.h"
@@ -57,6 +58,7 @@ bool workload_settle(struct workload *workload, const struct model *whole,
     *workload = (struct workload){
         .model = whole,
         .chunk = chunk,
+        .needs_all_outputs = draft_head_of(model) && draft_head_of(model)->needs_all_outputs,
         .context = budget.context,
         .precision = precision,
         .layout = layout,
@@ -228,9 +230,8 @@ static double decode_token_s(struct forecast *forecast, const struct model *mode
 /* A chunk reads each expert that any of its tokens wants, once. So many draws even out, and means
  * will do. */
 static double prefill_layer_s(const struct forecast *forecast, const struct workload *workload,
-                              const struct site *site, const struct bank *bank)
+                              const struct site *site, const struct bank *bank, double n_tokens)
 {
-    double n_tokens = (double)workload->chunk;
     double top_k = (double)min_size(workload->model->top_k, bank->n_experts);
     double n_used = bank->n_experts * (1 - pow(1 - top_k / bank->n_experts, n_tokens));
     double bytes = n_used * (double)bank_expert_bytes(bank);
@@ -281,9 +282,12 @@ void forecast_run(struct forecast *forecast, const struct workload *workload,
     double chunk_s =
         fmax(forecast->trunk_s, n_tokens * workload->trunk_products / site->cpu.products_per_s);
     for (const struct bank *bank = model->banks; bank < model->banks + model->n_banks; bank++) {
-        chunk_s += prefill_layer_s(forecast, workload, site, bank);
+        bool is_last = bank + 1 == model->banks + model->n_banks;
+        double n_rows = is_last && !workload->needs_all_outputs ? 1 : n_tokens;
+        chunk_s += prefill_layer_s(forecast, workload, site, bank, n_rows);
         for (size_t i = 0; i < site->n_workers; i++)
-            reply_bytes += forecast->workers[i].asked * REPLY_BYTES_PER_UNIT * bank->hidden;
+            reply_bytes += forecast->workers[i].asked * REPLY_BYTES_PER_UNIT * bank->hidden *
+                           n_rows / n_tokens;
     }
     forecast->prefill_tok_s = n_tokens / chunk_s;
     forecast->link_prefill_tok_s = site->placement.link_bytes_per_s / reply_bytes;

@@ -8,6 +8,7 @@
 struct workload {
     const struct model *model;
     size_t chunk, context;
+    bool needs_all_outputs; /* or else the last layer's experts get only a prompt's last token */
     enum trunk_precision precision;
     struct trunk_layout layout;
     uint64_t disk_bytes;      /* the trunk and the extras, as stored */

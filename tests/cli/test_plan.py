@@ -63,8 +63,8 @@ def test_slow_drives_set_the_speed(wide):
         assert report["one_worker"]["decode_tok_s"] == pytest.approx(alone, rel=0.01)
         assert report["bottleneck"] == report["prefill_bottleneck"] == "drive"
         assert report["limits"] == {}
-        # A chunk of 512 tokens reads nearly every expert, once.
-        chunk_s = report["expert_bytes"] / (count * 100e6)
+        # A chunk of 512 tokens reads nearly every expert, once. The last layer serves one token.
+        chunk_s = ((LAYERS - 1) * 384 + TOP_K) * EXPERT_BYTES / (count * 100e6)
         assert report["prefill_tok_s"] == pytest.approx(512 / chunk_s, rel=0.01)
 
 
