@@ -47,14 +47,7 @@ static void bind_glm(struct binder *binder)
 
 static const void *bind_head(struct binder *binder)
 {
-    static const struct mtp_kind head = {
-        .count_key = "num_nextn_predict_layers",
-        .embedding_norm = "enorm.weight",
-        .hidden_norm = "hnorm.weight",
-        .projection = "eh_proj.weight",
-        .blanks_first_token = true,
-        .output_norm = "shared_head.norm.weight",
-    };
+    static const struct mtp_kind head = MTP_USUAL_KIND("shared_head.norm.weight");
     return mtp_bind(binder, &head);
 }
 

@@ -60,14 +60,7 @@ static void bind_hy_v3(struct binder *binder)
 
 static const void *bind_head(struct binder *binder)
 {
-    static const struct mtp_kind head = {
-        .count_key = "num_nextn_predict_layers",
-        .embedding_norm = "enorm.weight",
-        .hidden_norm = "hnorm.weight",
-        .projection = "eh_proj.weight",
-        .blanks_first_token = true,
-        .output_norm = "final_layernorm.weight",
-    };
+    static const struct mtp_kind head = MTP_USUAL_KIND("final_layernorm.weight");
     return mtp_bind(binder, &head);
 }
 

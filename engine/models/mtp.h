@@ -13,5 +13,13 @@ struct mtp_kind {
     bool blanks_first_token; /* position 0 gets zeros for its embedding */
 };
 
+/* A head that is numbered as one more layer. Only the name of its last norm varies. */
+#define MTP_USUAL_KIND(output_norm_name)                                                           \
+    {                                                                                              \
+        .count_key = "num_nextn_predict_layers", .embedding_norm = "enorm.weight",                 \
+        .hidden_norm = "hnorm.weight", .projection = "eh_proj.weight",                             \
+        .output_norm = (output_norm_name), .blanks_first_token = true,                             \
+    }
+
 /* For a family's bind_extra. `kind` must outlive the model. */
 const void *mtp_bind(struct binder *binder, const struct mtp_kind *kind);
