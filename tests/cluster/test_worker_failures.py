@@ -7,6 +7,7 @@ import socket
 import pytest
 
 from support.checkpoints import GRANITE, OLMOE, PROMPT, QWEN, copy, editing_tensors, shards
+from support.ports import held_address
 from support.runs import assert_same_bits, error_in, refusal, run
 from support.stores import spread
 from support.workers import (
@@ -34,12 +35,23 @@ def failure_of(coordinator):
 
 
 def test_worker_that_was_never_started_is_named():
-    with socket.socket() as reserved, worker(QWEN) as healthy:
-        reserved.bind(("127.0.0.1", 0))
-        absent = f"127.0.0.1:{reserved.getsockname()[1]}"
+    absent = held_address()
+    with worker(QWEN) as healthy:
         message = refusal_by(QWEN, "--workers", f"{healthy.address},{absent}")
     assert absent in message
     assert healthy.address not in message
+
+
+def test_a_dead_workers_port_goes_to_no_other_test():
+    with worker(QWEN) as dead:
+        dead.kill()
+    drawn = set()
+    for _ in range(30_000):  # Four times as many as there are to draw from.
+        with socket.socket() as other:
+            other.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            other.bind(("127.0.0.1", 0))
+            drawn.add(other.getsockname())
+    assert dead.endpoint not in drawn
 
 
 def test_worker_that_never_greets_is_named():

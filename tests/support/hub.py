@@ -13,6 +13,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from urllib.parse import parse_qs, quote, unquote, urlsplit
 
+from support.ports import held_port
+
 
 @dataclass
 class Request:
@@ -107,7 +109,7 @@ class Hub:
         self.pages_url = self.url  # where the links to further pages point
 
     def _start(self, role):
-        server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
+        server = ThreadingHTTPServer(("127.0.0.1", held_port()), _Handler)
         server.hub, server.role = self, role
         threading.Thread(target=server.serve_forever, args=(0.005,), daemon=True).start()
         return server

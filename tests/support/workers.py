@@ -12,10 +12,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from support.checkpoints import PROMPT, QWEN, copy, editing_json
+from support.ports import held_address
 from support.programs import BUILD, SHIMMER, WORKER
 from support.runs import ids
 
 PATIENCE_S = 30
+ANY_PORT = "127.0.0.1:0"
 
 
 def wait_until(condition, what):
@@ -96,10 +98,10 @@ class Worker:
 
 
 @contextlib.contextmanager
-def worker(model, *flags, listen="127.0.0.1:0", launcher=(), program=WORKER):
+def worker(model, *flags, listen=ANY_PORT, launcher=(), program=WORKER):
     """A worker that is ready. Unless the test kills it, it must last, and end well on SIGTERM."""
     command = [*launcher, program, *(["--model", model] if model else []), *flags]
-    command += ["--listen", listen] if listen else []
+    command += ["--listen", held_address() if listen == ANY_PORT else listen] if listen else []
     with (
         tempfile.NamedTemporaryFile() as log,
         background(*command, stdout=subprocess.PIPE, stderr=log, text=True) as process,
