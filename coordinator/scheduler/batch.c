@@ -266,7 +266,7 @@ void batch_step(struct batch *batch)
     size_t n_answering, n_lanes = plan_steps(batch, &n_answering);
     bool has_prompts = batch->runner->steps[0]->n_rows > n_answering;
     bool prompts_remain = shortest_prompt(batch) != NULL;
-    uint64_t n_drafted = batch->n_drafted;
+    uint64_t drafted_before = batch->n_drafted, accepted_before = batch->n_accepted;
     bool from_ram = batch->runner->drives_idle;
     batch->failure.kind = ERROR_NONE;
     bool ok = runner_run_steps(batch->runner, n_lanes, &batch->failure);
@@ -284,9 +284,12 @@ void batch_step(struct batch *batch)
     EACH_RUNNING (slot, batch)
         sequence_end_drafts(slot->sequence);
     double elapsed_s = clock_now_s() - started;
-    if (ok && !has_prompts)
-        draft_gauge_time(&batch->runner->gauge, from_ram, n_answering, batch->n_drafted > n_drafted,
-                         elapsed_s - (drafted - started));
+    size_t n_drafted = batch->n_drafted - drafted_before;
+    if (ok && !has_prompts && n_answering > n_drafted)
+        draft_gauge_time(&batch->runner->gauge, from_ram,
+                         (struct timed_step){n_answering - n_drafted, n_drafted,
+                                             batch->n_accepted - accepted_before,
+                                             elapsed_s - (drafted - started)});
     if (!has_prompts)
         batch->owed_s -= elapsed_s;
     else

@@ -74,8 +74,8 @@ static void consult_head(struct runner *runner, const struct answers *answers)
     struct error why;
     bool ok = head_drafter_run(runner, jobs, n_jobs, n_passes, NULL, &why);
     if (ok)
-        draft_gauge_time_pass(&runner->gauge, runner->drives_idle,
-                              (clock_now_s() - started) / (double)n_passes);
+        draft_gauge_time_passes(&runner->gauge, runner->drives_idle, n_passes,
+                                clock_now_s() - started);
     else
         pause_head(runner, &why);
     for (size_t i = 0; i < answers->count; i++) {

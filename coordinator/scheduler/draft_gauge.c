@@ -14,6 +14,11 @@
 #define HOPED_GRADE (HEAD_GRADES + 5)
 /* One more pass of the head than pays is tried, for this part of the time. */
 #define TRIAL_SHARE 0.005
+/* What is assumed may be far from the truth, and a short answer is over before that is learned. So
+ * a step risks only what drafting has saved, and a stake, which grows back. In plain steps: */
+#define STAKE 1.5
+#define REGROWTH 0.01
+#define MOST_SAVED 16.0
 
 static double chance_of(const struct draft_gauge *gauge, size_t grade)
 {
@@ -57,18 +62,36 @@ static double shape_of(const struct draft_gauge *gauge, bool from_ram, size_t n_
     return 1 + slope_of(gauge, from_ram) * (load - 1);
 }
 
-void draft_gauge_time(struct draft_gauge *gauge, bool from_ram, size_t n_rows, bool has_drafts,
-                      double seconds)
+/* One great loss must not end drafting for long, nor old gains hide new losses. */
+static void add_saving(struct draft_gauge *gauge, double steps)
 {
+    gauge->saved = fmin(fmax(gauge->saved + steps, -STAKE - 1), MOST_SAVED);
+}
+
+static void settle(struct draft_gauge *gauge, bool from_ram, struct timed_step step)
+{
+    double n_answers = (double)step.n_answers;
+    double plain_s = gauge->costs[from_ram].scale_s * shape_of(gauge, from_ram, step.n_answers);
+    /* Well beyond a step for each row, the delay is something else's. */
+    double delay =
+        fmin(fmax(step.seconds / plain_s - 1, 0), 1.5 * (double)step.n_drafted / n_answers);
+    add_saving(gauge, (double)step.n_accepted / n_answers - delay + REGROWTH * (1 + delay));
+}
+
+void draft_gauge_time(struct draft_gauge *gauge, bool from_ram, struct timed_step step)
+{
+    size_t n_rows = step.n_answers + step.n_drafted;
+    bool has_drafts = step.n_drafted > 0;
     struct step_cost *cost = &gauge->costs[from_ram];
     double slope = slope_of(gauge, from_ram), shape = shape_of(gauge, from_ram, n_rows);
-    gauge->untried_s += seconds;
+    gauge->untried_s += step.seconds;
     if (cost->scale_s == 0) {
-        cost->scale_s = has_drafts ? 0 : seconds / shape;
+        cost->scale_s = has_drafts ? 0 : step.seconds / shape;
         return;
     }
+    settle(gauge, from_ram, step);
     /* One step that something else held up must not end drafting. */
-    double surprise = fmin(fmax(seconds / (cost->scale_s * shape), 0.5), 1.5);
+    double surprise = fmin(fmax(step.seconds / (cost->scale_s * shape), 0.5), 1.5);
     cost->n_unchecked = has_drafts ? cost->n_unchecked + 1 : 0;
     if (!has_drafts || shape <= 1) {
         cost->scale_s *= pow(surprise, LEARNING_RATE);
@@ -80,10 +103,15 @@ void draft_gauge_time(struct draft_gauge *gauge, bool from_ram, size_t n_rows, b
     cost->slope = fmin(fmax(slope * pow(surprise, rate * shape / (shape - 1) / 2), 0.02), 1.2);
 }
 
-void draft_gauge_time_pass(struct draft_gauge *gauge, bool from_ram, double seconds)
+void draft_gauge_time_passes(struct draft_gauge *gauge, bool from_ram, size_t n_passes,
+                             double seconds)
 {
-    double *pass_s = &gauge->costs[from_ram].pass_s;
-    *pass_s = *pass_s > 0 ? *pass_s * sqrt(fmin(seconds / *pass_s, 1.5)) : seconds;
+    struct step_cost *cost = &gauge->costs[from_ram];
+    double each_s = seconds / (double)n_passes;
+    cost->pass_s =
+        cost->pass_s > 0 ? cost->pass_s * sqrt(fmin(each_s / cost->pass_s, 1.5)) : each_s;
+    if (cost->scale_s > 0)
+        add_saving(gauge, -(double)n_passes * cost->pass_s / cost->scale_s);
 }
 
 /* Only a step without drafts tells what they are to be measured against. */
@@ -134,10 +162,18 @@ static struct yield choose(const struct draft_gauge *gauge, bool from_ram,
     return best;
 }
 
+/* Each answer may always risk one row, or nothing more would be learned or saved. */
+static size_t affordable_rows(const struct draft_gauge *gauge, bool from_ram, size_t count)
+{
+    double slope = gauge->costs[from_ram].n_timed > 1 ? slope_of(gauge, from_ram) : 1;
+    return (size_t)((double)count * fmax((STAKE + gauge->saved) / slope, 1));
+}
+
 void draft_gauge_choose(const struct draft_gauge *gauge, bool from_ram,
                         const struct draft *const *drafts, size_t count, size_t most_rows,
                         size_t *lengths)
 {
+    most_rows = min_size(most_rows, affordable_rows(gauge, from_ram, count));
     choose(gauge, from_ram, drafts, count,
            needs_plain_step(&gauge->costs[from_ram]) ? 0 : most_rows, lengths);
 }
@@ -195,7 +231,8 @@ size_t draft_gauge_passes(struct draft_gauge *gauge, bool from_ram,
     size_t lengths[MAX_ANSWERS], best = 0;
     struct yield headless = choose(gauge, from_ram, drafts, count, most_rows, lengths);
     double best_rate = headless.tokens / headless.time;
-    for (size_t n_passes = 1; n_passes <= offer->max_passes; n_passes++) {
+    size_t most_passes = STAKE + gauge->saved > 0 ? offer->max_passes : 0;
+    for (size_t n_passes = 1; n_passes <= most_passes; n_passes++) {
         struct yield total = {0};
         for (size_t sample = 0; sample < count_samples(gauge); sample++) {
             struct draft offered[MAX_ANSWERS];

@@ -30,6 +30,13 @@ struct draft_gauge {
     struct draft recent[RECENT_DRAFTS];
     size_t n_drafts;  /* in all */
     double untried_s; /* in steps, since the head last tried a further pass */
+    double saved;     /* by drafting lately, in plain steps; negative if it has lost */
+};
+
+/* A step of answers alone, without the head's passes. */
+struct timed_step {
+    size_t n_answers, n_drafted, n_accepted;
+    double seconds;
 };
 
 /* What the head could draft, in place of some of the answers' drafts. */
@@ -42,10 +49,9 @@ struct head_offer {
  * A draft's guesses are judged one after another. */
 void draft_gauge_judge(struct draft_gauge *gauge, const struct draft *draft, size_t index,
                        bool right);
-/* A step of answers alone has ended. */
-void draft_gauge_time(struct draft_gauge *gauge, bool from_ram, size_t n_rows, bool has_drafts,
-                      double seconds);
-void draft_gauge_time_pass(struct draft_gauge *gauge, bool from_ram, double seconds);
+void draft_gauge_time(struct draft_gauge *gauge, bool from_ram, struct timed_step step);
+void draft_gauge_time_passes(struct draft_gauge *gauge, bool from_ram, size_t n_passes,
+                             double seconds);
 
 /* Whether more would be accepted of `length` guesses by the head than of this draft. */
 bool draft_gauge_prefers_head(const struct draft_gauge *gauge, const struct draft *draft,
