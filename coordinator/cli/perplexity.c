@@ -96,6 +96,7 @@ static bool perplexity_main(int argc, char **argv, struct error *err)
     if (runner_options.context == 1)
         return error_set(err, ERROR_USAGE, "--ctx must be at least 2, to score anything");
     runner_options.answer_positions = DEFAULT_WINDOW;
+    runner_options.only_scores = true;
 
     struct path folder;
     struct tokens tokens = {0};

@@ -25,32 +25,46 @@ static uint64_t backup_bytes(const struct model *model, const struct runner_opti
     return max_size(options->n_sequences, 1) * sequence_bytes(model, 0) / (1 + SEQUENCE_SNAPSHOTS);
 }
 
-static void choose_head(struct runner *runner)
+/* Those copies and the rows' logits may have a thirty-second of the memory. */
+static size_t affordable_drafts(const struct model *model, const struct runner_options *options)
 {
-    struct model *model = runner->model;
-    const struct error *absence = &model->extras[EXTRA_DRAFTER].absence;
-    uint64_t bytes = model_extra_bytes(model, EXTRA_DRAFTER);
-    bool too_large =
-        runner->draft_mode == DRAFT_AUTO && !budget_affords_drafter(model, memory_available());
-    if (runner->draft_mode != DRAFT_OFF && absence->kind != ERROR_NONE)
-        log_warning("the model's own drafter is left out: %s", absence->message);
-    if (too_large)
-        log_info("the model's own drafter is left out to save %s; --draft on loads it",
-                 size_text(bytes).text);
-    if (too_large || runner->draft_mode == DRAFT_OFF)
-        model_drop_drafter(model);
-    runner->head = draft_head_of(model);
+    uint64_t each = backup_bytes(model, options) + model->vocab * sizeof(float);
+    return min_size(MAX_DRAFTS, memory_available() / 32 / each);
 }
 
-/* Those copies and the rows' logits may have a thirty-second of the memory. */
+static bool wants_head(const struct runner *runner, const struct runner_options *options)
+{
+    const struct model *model = runner->model;
+    const struct error *absence = &model->extras[EXTRA_DRAFTER].absence;
+    if (runner->draft_mode == DRAFT_OFF)
+        return false;
+    if (absence->kind != ERROR_NONE)
+        log_warning("the model's own drafter is left out: %s", absence->message);
+    if (draft_head_of(model) && affordable_drafts(model, options) == 0) {
+        log_info("the model's own drafter is left out: there is no memory to check its guesses");
+        return false;
+    }
+    if (runner->draft_mode == DRAFT_AUTO && !budget_affords_drafter(model, memory_available())) {
+        log_info("the model's own drafter is left out to save %s; --draft on loads it",
+                 size_text(model_extra_bytes(model, EXTRA_DRAFTER)).text);
+        return false;
+    }
+    return true;
+}
+
 static void plan_drafts(struct runner *runner, const struct runner_options *options)
 {
-    uint64_t each = backup_bytes(runner->model, options) + runner->model->vocab * sizeof(float);
+    struct model *model = runner->model;
+    if (options->only_scores)
+        runner->draft_mode = DRAFT_OFF;
+    if (!wants_head(runner, options))
+        model_drop_drafter(model);
+    runner->head = draft_head_of(model);
     runner->drafter = &prompt_lookup;
-    if (runner->model->n_banks > 0)
-        runner->gauge.share = (double)runner->model->top_k / runner->model->banks[0].n_experts;
+    if (model->n_banks > 0)
+        runner->gauge.share = (double)model->top_k / model->banks[0].n_experts;
     if (runner->draft_mode != DRAFT_OFF)
-        runner->max_drafts = min_size(MAX_DRAFTS, memory_available() / 32 / each);
+        runner->max_drafts = affordable_drafts(model, options);
 }
 
 static size_t chunk_rows(const struct runner *runner, const struct runner_options *options)
@@ -82,7 +96,6 @@ static bool open_model(struct runner *runner, const char *folder,
     runner->model = model_open(runner->source, &request, err);
     if (!runner->model)
         return false;
-    choose_head(runner);
     plan_drafts(runner, options);
     size_t rows = chunk_rows(runner, options);
     bool one_chunk = options->prompt_positions > 0 && options->prompt_positions <= rows;

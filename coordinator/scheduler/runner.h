@@ -17,6 +17,7 @@ struct runner_options {
     const char *workers, *isa, *trunk, *draft, *key_file;
     int64_t local_workers, threads, cache_bytes, context, chunk;
     bool precise;
+    bool only_scores; /* the command draws no token, so it has no use for a drafter */
     /* What the command knows that it needs, which sizes the default context: the prompt, and
      * the most that may follow it (SIZE_MAX if there is no limit). */
     size_t prompt_positions, answer_positions;

@@ -8,6 +8,7 @@ import pytest
 from support.checkpoints import DEEPSEEK, PROMPT, changed, editing_tensors, name_of, reference
 from support.completions import NO_CACHE, all_at_once, complete, some_ids
 from support.heads import WITH_HEADS, draft, foreseeing, without
+from support.limits import launcher_claiming
 from support.programs import FIXTURES, shimmer
 from support.runs import TOLERANCE, assert_same_bits, ids, refusal, run
 from support.server import serve
@@ -117,6 +118,20 @@ def test_a_wrong_config_for_the_head_is_a_warning(tmp_path):
     answer = run(changed(DEEPSEEK, tmp_path, {"dspark_target_layer_ids": [9]}), *ON, tokens=PROMPT)
     assert "drafter is left out" in answer.stderr and "dspark_target_layer_ids" in answer.stderr
     assert_same_bits(answer, run(DEEPSEEK, tokens=PROMPT))
+
+
+def test_perplexity_has_no_use_for_the_head(tmp_path):
+    model = changed(DEEPSEEK, tmp_path, {"dspark_target_layer_ids": [9]})
+    assert "drafter" not in shimmer("perplexity", model, "--tokens", ids(PROMPT), *ON).stderr
+
+
+@pytest.mark.parametrize("limit_mb", [200, 4000])
+def test_a_head_is_left_out_if_no_guess_could_be_taken_back(limit_mb, tmp_path):
+    model = changed(DEEPSEEK, tmp_path, {"sliding_window": 16384})
+    launcher = launcher_claiming(limit_mb * 10**6)
+    answer = run(model, *ON, "--verbose", tokens=PROMPT, launcher=launcher)
+    assert ("no memory to check" in answer.stderr) == (limit_mb == 200)
+    assert (answer.report["drafted"] == 0) == (limit_mb == 200)
 
 
 def test_plan_counts_a_head_only_where_auto_would_load_it(tmp_path):
