@@ -106,11 +106,11 @@ target_sources(proto PRIVATE ${generated}/wire.pb-c.c)
 target_include_directories(proto SYSTEM PUBLIC ${generated})
 
 if(SHIMMER_COORDINATOR)
-  foreach(package libcurl libcrypto libedit libevent libpng libturbojpeg zlib)
+  foreach(package libcurl libcrypto libedit libevent libjpeg libpng zlib)
     pkg_check_modules(${package} REQUIRED IMPORTED_TARGET ${package})
   endforeach()
   folder_library(coordinator proto PkgConfig::libcurl PkgConfig::libcrypto PkgConfig::libedit
-    PkgConfig::libevent PkgConfig::libpng PkgConfig::libturbojpeg PkgConfig::zlib)
+    PkgConfig::libevent PkgConfig::libjpeg PkgConfig::libpng PkgConfig::zlib)
   file(GLOB web_files CONFIGURE_DEPENDS
     coordinator/web/*.html coordinator/web/*.css coordinator/web/*.js coordinator/web/*.svg)
   add_custom_command(OUTPUT ${generated}/web_files.c

@@ -1,7 +1,14 @@
 #include "coordinator/images/formats.h"
 
+#include <setjmp.h>
+#include <stdio.h>
 #include <stdlib.h>
-#include <turbojpeg.h>
+
+/* These need stdio.h, and jerror.h needs the configuration that jpeglib.h brings. */
+// clang-format off
+#include <jpeglib.h>
+#include <jerror.h>
+// clang-format on
 
 enum marker {
     TEM = 0x01,
@@ -117,17 +124,66 @@ static bool check_layout(const struct picture *picture, const struct layout *lay
            picture_check_size(picture, "progressive JPEG", IMAGE_MAX_COSTLY_PIXELS, err);
 }
 
-/* Oddities of real cameras and editors that leave the pixels whole. The library tells them from
- * damage only by their words. */
-static bool is_harmless(const char *warning)
+/* libjpeg's own API, because TurboJPEG's tells only the first warning, and most damage is no more
+ * than a warning. */
+struct decoder {
+    struct jpeg_decompress_struct library; /* first, as its callbacks are given only this */
+    struct jpeg_error_mgr errors;
+    jmp_buf escape;
+    struct error *err;
+};
+
+static void on_error(j_common_ptr library)
 {
-    static const char *const harmless[] = {"extraneous bytes", "Invalid SOS parameters",
-                                           "unknown JFIF revision",
-                                           "Unknown Adobe color transform"};
-    for (size_t i = 0; i < COUNT_OF(harmless); i++)
-        if (strstr(warning, harmless[i]))
-            return true;
-    return false;
+    struct decoder *decoder = (struct decoder *)library;
+    char message[JMSG_LENGTH_MAX];
+    decoder->errors.format_message(library, message);
+    if (decoder->errors.msg_code == JERR_OUT_OF_MEMORY)
+        error_no_memory(decoder->err, "its pixels");
+    else
+        refuse_damaged("JPEG", message, decoder->err);
+    longjmp(decoder->escape, 1);
+}
+
+/* Oddities of real cameras and editors that leave the pixels whole. */
+static bool is_harmless(int warning)
+{
+    return warning == JWRN_EXTRANEOUS_DATA || warning == JWRN_NOT_SEQUENTIAL ||
+           warning == JWRN_JFIF_MAJOR || warning == JWRN_ADOBE_XFORM;
+}
+
+/* A warning has a negative level. The rest is tracing. */
+static void on_message(j_common_ptr library, int level)
+{
+    if (level < 0 && !is_harmless(library->err->msg_code))
+        on_error(library);
+}
+
+/* libjpeg's errors jump back here, so this owns nothing. */
+static bool read_rows(struct decoder *decoder, struct span file, const struct survey *survey)
+{
+    const struct picture *picture = &survey->picture;
+    j_decompress_ptr library = &decoder->library;
+    if (setjmp(decoder->escape))
+        return false;
+    jpeg_create_decompress(library);
+    jpeg_mem_src(library, file.bytes, file.size);
+    jpeg_read_header(library, TRUE);
+    if (library->image_width != picture->width || library->image_height != picture->height)
+        return refuse_damaged("JPEG", "a bad frame header", decoder->err);
+    library->out_color_space = survey->n_channels == 4 ? JCS_CMYK : JCS_RGB;
+    jpeg_start_decompress(library);
+    /* A component gets its table at its first scan. Without one it is flat, with no warning. */
+    for (int i = 0; i < library->num_components; i++)
+        if (!library->comp_info[i].quant_table)
+            return refuse_damaged("JPEG", "a colour is missing", decoder->err);
+    while (library->output_scanline < picture->height) {
+        JSAMPROW row =
+            picture->rgb + survey->n_channels * picture->width * library->output_scanline;
+        jpeg_read_scanlines(library, &row, 1);
+    }
+    jpeg_finish_decompress(library);
+    return true;
 }
 
 /* In place. JPEG files hold inks inverted, as Photoshop writes them: 255 is none. */
@@ -144,23 +200,16 @@ static bool read_pixels(struct span file, struct survey *survey, struct error *e
 {
     struct picture *picture = &survey->picture;
     size_t n_pixels = picture->width * picture->height;
-    enum TJPF format = survey->n_channels == 4 ? TJPF_CMYK : TJPF_RGB;
     picture->rgb = calloc(max_size(n_pixels, 1), survey->n_channels);
-    tjhandle decoder = picture->rgb ? tjInitDecompress() : NULL;
-    if (!decoder)
+    if (!picture->rgb)
         return error_no_memory(err, "its pixels");
-    bool ok =
-        tjDecompress2(decoder, file.bytes, file.size, picture->rgb, (int)picture->width, 0,
-                      (int)picture->height, format, TJFLAG_ACCURATEDCT | TJFLAG_LIMITSCANS) == 0;
-    if (!ok) {
-        const char *message = tjGetErrorStr2(decoder);
-        if (strstr(message, "Insufficient memory"))
-            ok = error_no_memory(err, "its pixels");
-        else
-            ok = is_harmless(message) || refuse_damaged("JPEG", message, err);
-    }
-    tjDestroy(decoder);
-    if (ok && format == TJPF_CMYK)
+    struct decoder decoder = {.err = err};
+    decoder.library.err = jpeg_std_error(&decoder.errors);
+    decoder.errors.error_exit = on_error;
+    decoder.errors.emit_message = on_message;
+    bool ok = read_rows(&decoder, file, survey);
+    jpeg_destroy_decompress(&decoder.library);
+    if (ok && survey->n_channels == 4)
         inks_to_rgb(picture->rgb, n_pixels);
     return ok;
 }

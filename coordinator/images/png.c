@@ -175,9 +175,18 @@ static void on_error(png_structp decoder, const char *message)
     png_longjmp(decoder, 1);
 }
 
-static void on_warning(png_structp decoder, const char *message)
+/* Before the rows, a warning is of a palette that the picture does not use. */
+static void on_header_warning(png_structp decoder, const char *message)
 {
     (void)decoder, (void)message;
+}
+
+/* Once it has the last row, the library only warns, even if the rows' checksum is wrong. A surplus
+ * in a sound stream is harmless, and only its words tell it apart. */
+static void on_row_warning(png_structp decoder, const char *message)
+{
+    if (!strstr(message, "Too much image data") && !strstr(message, "Extra compressed data"))
+        on_error(decoder, message);
 }
 
 /* libpng's errors jump back here, so this owns nothing. */
@@ -193,6 +202,7 @@ static bool read_rows(png_structp decoder, png_infop info, const struct picture 
     int n_passes = png_set_interlace_handling(decoder);
     png_read_update_info(decoder, info);
     assert(png_get_rowbytes(decoder, info) == 3 * picture->width);
+    png_set_error_fn(decoder, png_get_error_ptr(decoder), on_error, on_row_warning);
     for (int pass = 0; pass < n_passes; pass++)
         for (size_t y = 0; y < picture->height; y++)
             png_read_row(decoder, picture->rgb + 3 * picture->width * y, NULL);
@@ -205,7 +215,8 @@ static bool read_pixels(struct span file, struct survey *survey, struct error *e
     struct stream stream = {{file.bytes, SIGNATURE_BYTES},
                             {file.bytes + SIGNATURE_BYTES, file.size - SIGNATURE_BYTES}};
     picture->rgb = malloc(max_size(3 * picture->width * picture->height, 1));
-    png_structp decoder = png_create_read_struct(PNG_LIBPNG_VER_STRING, err, on_error, on_warning);
+    png_structp decoder =
+        png_create_read_struct(PNG_LIBPNG_VER_STRING, err, on_error, on_header_warning);
     png_infop info = png_create_info_struct(decoder);
     png_set_read_fn(decoder, &stream, feed_library);
     bool ok = picture->rgb && info ? read_rows(decoder, info, picture)

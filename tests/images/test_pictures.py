@@ -41,11 +41,12 @@ def pillow(file):
 
 
 @pytest.fixture
-def decode(tmp_path):
+def decode(tmp_path_factory):
     """From files by name to what the driver says of each, and its pixels if it has any."""
 
     def run(files, suffix=""):
-        paths = [tmp_path / f"{number}{suffix}" for number in range(len(files))]
+        folder = tmp_path_factory.mktemp("files")
+        paths = [folder / f"{number}{suffix}" for number in range(len(files))]
         for path, file in zip(paths, files.values(), strict=True):
             path.write_bytes(file)
         outputs = [path.with_name(path.name + ".rgb") for path in paths]
@@ -151,13 +152,53 @@ def test_files_as_they_are_really_saved(decode):
         "a thumbnail": jpeg_with(exif_segment(exif(3) + saved("JPEG", size=(8, 8)))),
         "a large profile": saved("JPEG", icc_profile=bytes(range(256)) * 4000),
         "large XMP": jpeg_with(*[segment(0xE1, b"http://ns.adobe.com/xmp/ext" * 2000)] * 40),
-        "padding": JPEG.replace(SCAN, b"\0\0\0\xff\xff" + SCAN),
-        "padding at the end": JPEG[:-2] + bytes(40) + END,
-        "a future JFIF": patched(JPEG, b"JFIF", 5, b"\3"),
-        "zeros for a scan's range": patched(JPEG, SCAN, 11, bytes(3)),
         "a blank page": flat("PNG", "1", optimize=True),
     }
     check_pixels(decode(files), files.get)
+
+
+# Each draws a warning from libjpeg, and leaves the pixels whole.
+ODDITIES = {
+    "padding": lambda file: file.replace(SCAN, b"\0\0\0\xff\xff" + SCAN),
+    "padding at the end": lambda file: file[:-2] + bytes(40) + END,
+    "a future JFIF": lambda file: patched(file, b"JFIF", 5, b"\3"),
+    "zeros for a scan's range": lambda file: patched(file, SCAN, 11, bytes(3)),
+    "no such transform": lambda file: (
+        file[:2] + segment(0xEE, b"Adobe\0d\0\0\0\0\7") + file[2:].replace(b"JFIF", b"JFXY")
+    ),
+}
+
+
+def test_an_oddity_of_a_jpeg_is_passed_over_and_hides_no_damage(decode):
+    files = {name: odd(JPEG) for name, odd in ODDITIES.items()}
+    check_pixels(decode(files), files.get)
+
+    restarts = saved("JPEG", restart_marker_blocks=1)
+    damaged = {
+        "its end lost": JPEG[:-200] + END,
+        "a restart lost": restarts.replace(b"\xff\xd1", b"\xff\xd2"),
+        "no such table": patched(JPEG, SCAN, 6, b"\x33"),
+    }
+    cases = {
+        (oddity, damage): (odd(file), "this JPEG file is damaged")
+        for oddity, odd in {"none": bytes, **ODDITIES}.items()
+        for damage, file in damaged.items()
+    }
+    check_refusals(decode, cases)
+
+
+def test_a_surplus_in_a_png_is_passed_over_and_hides_no_damage(decode):
+    rows = (b"\0" + bytes(range(12))) * 4
+    packed, longer = zlib.compress(rows), zlib.compress(rows * 2)
+    files = {"rows": png_of((4, 4), longer), "bytes": png_of((4, 4), packed + bytes(9))}
+    check_pixels(decode(files), files.get)
+
+    wrong_sums = {
+        "after the last row": png_of((4, 4), packed[:-4] + bytes(4)),
+        "in a chunk of its own": png_of((4, 4), packed[:-4], after=chunk(b"IDAT", bytes(4))),
+        "after more rows": png_of((4, 4), longer[:-4] + bytes(4)),
+    }
+    check_refusals(decode, {name: (file, "data check") for name, file in wrong_sums.items()})
 
 
 def test_broken_metadata_costs_only_itself(decode):
@@ -253,13 +294,13 @@ def test_damage_is_refused(decode):
         "no header": PNG.replace(b"IHDR", b"IHDX"),
         "sent as text": PNG.replace(b"\r\n", b"\n"),
     }
-    bad_table = patched(JPEG, SCAN, 6, b"\x33")
+    grey = saved("JPEG", "L")
+    frame = grey.index(BASELINE_FRAME)
+    three_colours = segment(0xC0, grey[frame + 4 : frame + 9] + b"\3\1\x11\0\2\x11\0\3\x11\0")
     jpegs = {
-        "its middle lost": JPEG[:-200] + END,
         "only tables": JPEG[: JPEG.index(SCAN)] + END,
         "no height": claiming(30, 0),
-        "no such table": bad_table,
-        "the same after a harmless warning": patched(bad_table, b"JFIF", 5, b"\3"),
+        "a scan for one colour of three": grey[:frame] + three_colours + grey[frame + 13 :],
     }
     cases = {name: (file, "this PNG file is damaged") for name, file in pngs.items()}
     cases |= {name: (file, "this JPEG file is damaged") for name, file in jpegs.items()}
