@@ -13,6 +13,7 @@ struct entry {
     struct sequence *sequence;
     struct prefix_origin origin;
     bool on_loan, unsaved;
+    bool is_branch; /* Prompts part here, so more than the next one will want it. */
     uint64_t bytes; /* while it is idle */
 };
 
@@ -219,6 +220,7 @@ static struct sequence *lend(struct prefix_cache *cache, struct entry entry, siz
     sequence_rewind(entry.sequence, count);
     entry.origin.n_same = min_size(entry.origin.n_same, count);
     entry.on_loan = true;
+    entry.is_branch = false;
     cache->entries[cache->count++] = entry;
     make_room(cache, count_loans(cache), 0, NULL);
     return entry.sequence;
@@ -241,9 +243,13 @@ struct sequence *prefix_cache_borrow(struct prefix_cache *cache, const struct to
     struct entry *entry = &cache->entries[best.index];
     const struct sequence *source = best.n_usable ? entry->sequence : NULL;
     if (source && !entry->on_loan &&
-        (source->tokens.count <= best.n_usable + UNSETTLED_TOKENS ||
+        ((!entry->is_branch && source->tokens.count <= best.n_usable + UNSETTLED_TOKENS) ||
          entry->bytes > idle_room(cache, n_loans)))
         return lend(cache, take_out(cache, entry), best.n_usable);
+    if (source && entry->is_branch) {
+        const struct entry latest = take_out(cache, entry);
+        cache->entries[cache->count++] = latest;
+    }
     make_room(cache, n_loans, 0, source);
     fresh = (struct entry){sequence_new(cache->model, cache->context, err)};
     if (!fresh.sequence)
@@ -267,6 +273,7 @@ static void add_idle(struct prefix_cache *cache, struct entry added)
     for (struct entry *entry = cache->entries; entry < cache->entries + cache->count; entry++) {
         if (!entry->on_loan && covers(cache, prefix_of(entry->sequence), added.sequence)) {
             sequence_free(added.sequence);
+            entry->is_branch |= added.is_branch;
             added = take_out(cache, entry);
             break;
         }
@@ -295,7 +302,7 @@ void prefix_cache_keep_copy(struct prefix_cache *cache, const struct sequence *s
     if (!copy)
         return;
     sequence_copy(copy, sequence, sequence->tokens.count);
-    add_idle(cache, (struct entry){copy});
+    add_idle(cache, (struct entry){copy, .is_branch = true});
 }
 
 void prefix_cache_save_one(struct prefix_cache *cache)

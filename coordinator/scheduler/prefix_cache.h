@@ -27,7 +27,7 @@ size_t prefix_cache_peek(const struct prefix_cache *cache, const struct tokens *
 struct sequence *prefix_cache_borrow(struct prefix_cache *cache, const struct tokens *prompt,
                                      struct error *err);
 void prefix_cache_give_back(struct prefix_cache *cache, struct sequence *sequence);
-/* Keeps a copy of a sequence that is on loan, as it now is. */
+/* Keeps a copy of a sequence that is on loan, as it now is, for the prompts that part there. */
 void prefix_cache_keep_copy(struct prefix_cache *cache, const struct sequence *sequence);
 
 /* Saves an idle state that is not on disk yet, if there is one. */
