@@ -5,7 +5,7 @@ import signal
 import pytest
 
 from support.checkpoints import QWEN, name_of
-from support.completions import FIXED, NO_CACHE, PAGED, all_at_once, body_of, complete, some_ids
+from support.completions import FIXED, NO_CACHE, PAGED, all_together, body_of, complete, some_ids
 from support.runs import run
 from support.server import serve
 from support.workers import endless_model, using, wait_until, worker
@@ -25,9 +25,9 @@ def test_concurrent_and_cached_requests_equal_their_solo_runs(model):
         solo = [ask(server, i) for i in numbers]
         solo_steps = server.metrics()["steps_total"]
     with serve(model, "--parallel", 6, "--chunk", 24) as server:
-        assert all_at_once(lambda i: ask(server, i), numbers) == solo
+        assert all_together(server, lambda i: ask(server, i), numbers) == solo
         assert server.metrics()["steps_total"] < solo_steps
-        assert all_at_once(lambda i: ask(server, i), numbers) == solo
+        assert all_together(server, lambda i: ask(server, i), numbers) == solo
 
 
 def test_a_solo_request_says_what_run_does():

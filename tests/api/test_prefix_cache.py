@@ -9,11 +9,12 @@ from pathlib import Path
 import pytest
 
 from support.checkpoints import DEEPSEEK, QWEN, changed, name_of
-from support.completions import FIXED, NO_CACHE, PAGED, all_at_once, body_of, complete, some_ids
+from support.completions import FIXED, NO_CACHE, PAGED, all_together, body_of, complete, some_ids
 from support.programs import FIXTURES
+from support.relay import Relay
 from support.runs import run
 from support.server import serve
-from support.workers import wait_until
+from support.workers import using, wait_until, worker
 
 UNSETTLED = 8
 FIRST = some_ids(1, 150)
@@ -61,18 +62,27 @@ def test_a_conversation_goes_on_across_restarts(model):
 @pytest.mark.parametrize("model", [QWEN, DEEPSEEK, FIXTURES / "kimi-k3"], ids=name_of)
 def test_a_client_that_leaves_during_prefill_resumes_from_what_was_computed(model):
     prompt, context = some_ids(1, 1500), ("--ctx", 2000)
-    with serve(model, "--parallel", 1, "--chunk", 2, *context) as server:
-        with server.begin("/v1/completions", body_of(prompt)):
-            wait_until(lambda: server.metrics()["prefilled_positions_total"] > 20, "the prefill")
-        server.wait_for_load(running=0)
-        done = server.metrics()["prefilled_positions_total"]
-        assert done < len(prompt) - UNSETTLED
-        wait_until(lambda: server.metrics()["prefix_cache_memory_bytes"] > 0, "the state")
-        with server.begin("/v1/completions", body_of(prompt)):
-            wait_until(lambda: server.metrics()["prefilled_positions_total"] > done + 20, "more")
-        server.wait_for_load(running=0)
-        assert server.metrics()["reused_positions_total"] == done
-        done = server.metrics()["prefilled_positions_total"]
+    with (
+        worker(model) as far,
+        Relay(far) as relay,
+        serve(model, *using(relay), "--parallel", 1, "--chunk", 2, *context) as server,
+    ):
+
+        def leave_after(count):
+            """Returns the positions that have been prefilled in all."""
+            with server.begin("/v1/completions", body_of(prompt)):
+                relay.advance_until(
+                    lambda: server.metrics()["prefilled_positions_total"] > count, "the prefill"
+                )
+            relay.advance_until(lambda: server.metrics()["requests_running"] == 0, "the cancel")
+            return server.metrics()["prefilled_positions_total"]
+
+        relay.hold()
+        first = leave_after(20)
+        assert first < len(prompt) - UNSETTLED
+        assert server.metrics()["prefix_cache_memory_bytes"] > 0
+        done = leave_after(first + 20)
+        assert server.metrics()["reused_positions_total"] == first
     # A shorter prompt wants logits for which DeepSeek has left out work.
     shorter = prompt[: int(done) + 2]
     expected = fresh(model, prompt, shorter, flags=context)
@@ -87,10 +97,18 @@ def test_a_client_that_leaves_during_prefill_resumes_from_what_was_computed(mode
 def test_parallel_requests_share_a_system_prompt(model):
     prompts = [FIRST + some_ids(seed, 20) for seed in range(10, 16)]
     with serve(model, "--parallel", 6) as server:
-        answers = all_at_once(functools.partial(complete, server), prompts)
+        answers = all_together(server, functools.partial(complete, server), prompts)
     assert [answer for answer, _ in answers] == fresh(model, *prompts)
     paid = sum(cached < len(FIRST) for _, cached in answers)
     assert paid == (2 if model in FIXED else 1)
+
+
+@pytest.mark.parametrize("model", [DEEPSEEK, FIXTURES / "kimi-k3"], ids=name_of)
+def test_requests_in_turn_share_a_system_prompt_from_its_third_use_on(model):
+    prompts = [FIRST[:50] + some_ids(seed, 20) for seed in range(10, 16)]
+    with serve(model) as server:
+        answers = [complete(server, prompt) for prompt in prompts]
+    assert answers == list(zip(fresh(model, *prompts), [0, 0, 50, 50, 50, 50], strict=True))
 
 
 def test_another_conversation_does_not_cost_the_first_its_state():

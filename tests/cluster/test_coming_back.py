@@ -1,13 +1,9 @@
 """Workers that come back only if the coordinator starts them or dials them again."""
 
 import contextlib
-import itertools
 import os
 import re
-import select
 import signal
-import socket
-import threading
 import time
 
 import pytest
@@ -15,6 +11,7 @@ import pytest
 from support.checkpoints import DEEPSEEK, PROMPT, QWEN, copy
 from support.completions import NO_CACHE, body_of, complete, some_ids
 from support.faults import BACK
+from support.relay import Relay
 from support.server import serve
 from support.stores import spread
 from support.workers import children_of, cluster, using, wait_until
@@ -55,54 +52,14 @@ def test_a_local_worker_that_cannot_start_is_tried_ever_more_slowly(log, tmp_pat
     model = copy(QWEN, tmp_path / "model")
     with logging_server(log, model) as server:
         hidden = model.rename(tmp_path / "hidden")
-        os.kill(*children_of(server.process.pid), signal.SIGKILL)
         began = time.monotonic()
+        os.kill(*children_of(server.process.pid), signal.SIGKILL)
         wait_until(lambda: count_in(log, "exited with") >= 2, "two failed starts")
         assert time.monotonic() - began > 1
         assert server.request("GET", "/health").status == 503
         hidden.rename(model)
         wait_until(lambda: server.request("GET", "/health").status == 200, "the recovery")
         assert server.request("POST", "/v1/completions", body_of(PROMPT)).status == 200
-
-
-class Relay(contextlib.AbstractContextManager):
-    """A way to a worker on which connections can die without a word, as across a long outage."""
-
-    def __init__(self, target):
-        self.target, self.listener = target, socket.create_server(("127.0.0.1", 0))
-        self.address = f"127.0.0.1:{self.listener.getsockname()[1]}"
-        self.connections, self.dead, self.is_over = [], set(), False
-        self.thread = threading.Thread(target=self.carry)
-        self.thread.start()
-
-    def __exit__(self, *_):
-        self.is_over = True
-        self.thread.join()
-        for end in itertools.chain([self.listener], *self.connections):
-            end.close()
-
-    def deaden(self, first):
-        """Every connection so far, from the `first` that was made."""
-        self.dead.update(*self.connections[first:])
-
-    def carry(self):
-        while not self.is_over:
-            others = {a: b for pair in self.connections for a, b in (pair, pair[::-1])}
-            for end in select.select([self.listener, *others.keys() - self.dead], [], [], 0.05)[0]:
-                if end is self.listener:
-                    pair = end.accept()[0], socket.create_connection(self.target.endpoint)
-                    for each in pair:
-                        each.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-                    self.connections.append(pair)
-                elif not self.forward(end, others[end]):
-                    self.dead.update((end, others[end]))
-
-    def forward(self, end, other):
-        with contextlib.suppress(ConnectionError):
-            data = end.recv(1 << 16)
-            other.sendall(data)
-            return bool(data)
-        return False
 
 
 @contextlib.contextmanager

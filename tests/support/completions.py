@@ -1,9 +1,12 @@
 """Token-level requests to a server, for comparing answers exactly."""
 
+import os
 import random
+import signal
 from concurrent.futures import ThreadPoolExecutor
 
 from support.programs import FIXTURES
+from support.workers import children_of, wait_until
 
 # One of each way to keep state: pages, an indexer, recurrences, windows with compressors.
 PAGED = [FIXTURES / name for name in ("granitemoe", "olmoe", "qwen3_moe", "hy_v3", "glm_moe_dsa")]
@@ -38,3 +41,23 @@ def complete(server, prompt, n=6, **fields):
 def all_at_once(function, arguments):
     with ThreadPoolExecutor(len(arguments)) as threads:
         return list(threads.map(function, arguments))
+
+
+def all_together(server, function, arguments):
+    """Each call makes a request, and the local worker stands still until the server has them all.
+
+    A tiny model may otherwise answer one before the next thread has run."""
+
+    def have_arrived():
+        now = server.metrics()
+        return now["requests_running"] + now["requests_waiting"] == len(arguments)
+
+    (pid,) = children_of(server.process.pid)
+    with ThreadPoolExecutor(len(arguments)) as threads:
+        os.kill(pid, signal.SIGSTOP)
+        try:
+            results = threads.map(function, arguments)
+            wait_until(have_arrived, "every request")
+        finally:
+            os.kill(pid, signal.SIGCONT)
+        return list(results)
