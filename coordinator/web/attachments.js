@@ -2,7 +2,8 @@
 // paste or drop, and are sent as the files are, so the model gets every pixel.
 import { byId, element, setChildren } from "./dom.js";
 
-const TYPES = ["image/png", "image/jpeg"];
+// By their first two bytes. A file's own type comes from its name, which may be wrong.
+const TYPES = new Map([[0x8950, "image/png"], [0xffd8, "image/jpeg"]]);
 // In base64, a larger file would be over the server's limit on a request.
 const MAX_MIB = 47;
 const THUMBNAIL_PX = 480;
@@ -40,13 +41,18 @@ function dataUrl(file) {
   });
 }
 
+function refuseUnreadable() {
+  throw new Error("it cannot be read as an image.");
+}
+
 // Throws what the reader is to be told after the file's name.
 async function readPart(file) {
-  if (!TYPES.includes(file.type)) throw new Error("only PNG and JPEG images can be attached.");
+  const head = new Uint8Array(await file.slice(0, 2).arrayBuffer().catch(refuseUnreadable));
+  const type = TYPES.get(head[0] << 8 | head[1]);
+  if (!type) throw new Error("only PNG and JPEG images can be attached.");
   if (file.size > MAX_MIB * 2 ** 20) throw new Error(`it is over the limit of ${MAX_MIB} MiB.`);
-  const [bitmap, url] = await Promise.all([shrink(file), dataUrl(file)]).catch(() => {
-    throw new Error("it cannot be read as an image.");
-  });
+  const typed = new Blob([file], { type });
+  const [bitmap, url] = await Promise.all([shrink(typed), dataUrl(typed)]).catch(refuseUnreadable);
   const part = { type: "image_url", image_url: { url } };
   previews.set(part, { name: file.name, bitmap });
   return part;
@@ -55,7 +61,7 @@ async function readPart(file) {
 // Calls `add` with the files that are chosen, pasted or dropped.
 function listen(form, add) {
   const { attach, files: picker, text } = form.elements;
-  picker.accept = TYPES.join();
+  picker.accept = [...TYPES.values()].join();
   attach.addEventListener("click", () => picker.click());
   picker.addEventListener("change", () => {
     add([...picker.files]);
@@ -84,6 +90,7 @@ export function imageSource(form) {
   const { attach, text } = form.elements;
   let parts = [];
   let reading = Promise.resolve();
+  let nRefused = 0;
 
   function complain(lines) {
     trouble.hidden = !lines.length;
@@ -122,6 +129,7 @@ export function imageSource(form) {
     const names = added.map((part) => previews.get(part).name).join(", ");
     show([...parts, ...added], names && `Attached ${names}`);
     complain(refused);
+    nRefused += refused.length;
   }
   listen(form, (files) => reading = reading.then(() => add(files)));
 
@@ -132,8 +140,12 @@ export function imageSource(form) {
       return taken;
     },
     restore: (sent) => show([...sent.filter((part) => previews.has(part)), ...parts]),
-    // Settles when the files given so far have been read.
-    ready: () => reading,
+    // Waits until the files given so far have been read. False if one was refused meanwhile.
+    async ready() {
+      const before = nRefused;
+      await reading;
+      return nRefused === before;
+    },
     allow: (sees) => attach.hidden = !sees,
   };
 }

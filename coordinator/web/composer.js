@@ -37,7 +37,7 @@ export function createComposer(form, { send, stop }) {
 
   form.addEventListener("submit", async (event) => {
     event.preventDefault();
-    await images.ready();
+    if (!await images.ready()) return;
     const parts = isBusy ? [] : sources.flatMap((source) => source.take());
     const thinking = controls.thinking.value;
     const fields = thinking

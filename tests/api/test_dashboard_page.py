@@ -12,6 +12,7 @@ from selenium.webdriver.common.by import By
 
 from support.browser import chromium
 from support.checkpoints import DEEPSEEK
+from support.image_files import saved
 from support.scripted import scripted_model
 from support.server import serve
 from support.workers import cluster, using, wait_until, worker
@@ -72,6 +73,9 @@ data.items.add(new File([Uint8Array.from(bytes)], name, {type}));
 const options = {bubbles: true, cancelable: true, clipboardData: data, dataTransfer: data};
 const event = new (how === "paste" ? ClipboardEvent : DragEvent)(how, options);
 return !document.querySelector(how === "paste" ? "textarea" : "#messages").dispatchEvent(event);
+"""
+SUBMIT_AFTER_DROP = """
+addEventListener("drop", () => document.forms.composer.requestSubmit(), {once: true});
 """
 
 
@@ -257,12 +261,18 @@ def test_images_are_attached_shown_and_sent(page, server):
         page.find("[type=file]").send_keys(f"{photo}\n{DEEPSEEK / 'config.json'}")
         page.wait_for("#attach-error", "config.json was not attached: only PNG and JPEG")
         assert hand_over(page, "paste", HTML, "image/png", small.read_bytes())
-        assert hand_over(page, "drop", "dropped.png", "image/png", small.read_bytes())
-        assert hand_over(page, "drop", "broken.jpg", "image/jpeg", b"text")
+        assert hand_over(page, "drop", "untyped", "", small.read_bytes())
+        assert hand_over(page, "drop", "webp.jpg", "image/jpeg", saved("WebP"))
+        page.wait_for("#attach-error", "webp.jpg was not attached: only PNG and JPEG")
+
+        # A message that is sent while a file is being read does not go without it.
+        page.run(SUBMIT_AFTER_DROP)
+        assert hand_over(page, "drop", "broken.jpg", "image/jpeg", b"\xff\xd8\xff")
         page.wait_for("#attach-error", "broken.jpg was not attached: it cannot be read")
-        assert names(page, "#attachments") == ["image.png", HTML, "dropped.png"]
-        page.find("[aria-label='Remove dropped.png']").send_keys(Keys.ENTER)
-        assert page.find("#attach-news").get_property("textContent") == "Removed dropped.png"
+        assert page.texts(".message") == []
+        assert names(page, "#attachments") == ["image.png", HTML, "untyped"]
+        page.find("[aria-label='Remove untyped']").send_keys(Keys.ENTER)
+        assert page.find("#attach-news").get_property("textContent") == "Removed untyped"
         assert page.driver.switch_to.active_element == page.find("textarea")
         assert page.console() == []
 
