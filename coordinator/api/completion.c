@@ -25,6 +25,7 @@ struct shared_order {
     struct json *request;
     struct order order;
     size_t n_users;
+    size_t n_image_positions; /* its share of the service's; the preparer sets it */
 };
 
 struct completion {
@@ -41,17 +42,17 @@ struct completion {
     /* These belong to the thread that has the completion. */
     struct turn turn;
     struct request request;
-    size_t n_image_positions; /* its share of the service's */
     bool is_prepared;
     enum request_end end;
     double first_token_s;
     struct api_error error;
 };
 
-static void release(struct shared_order *shared)
+static void release(struct service *service, struct shared_order *shared)
 {
     if (--shared->n_users > 0)
         return;
+    atomic_fetch_sub(&service->n_image_positions, shared->n_image_positions);
     order_free(&shared->order);
     json_free(shared->request);
     free(shared);
@@ -59,9 +60,8 @@ static void release(struct shared_order *shared)
 
 static void completion_free(struct completion *completion)
 {
-    atomic_fetch_sub(&completion->service->n_image_positions, completion->n_image_positions);
     turn_free(&completion->turn);
-    release(completion->shared);
+    release(completion->service, completion->shared);
     free(completion);
 }
 
@@ -177,14 +177,15 @@ static void on_end(struct request *request, enum request_end how, const struct e
 
 static bool hold_images(struct completion *completion)
 {
-    size_t own = images_positions(&completion->turn.input.images);
-    size_t added = own - completion->n_image_positions;
+    struct shared_order *shared = completion->shared;
+    size_t own = image_parts_positions(&shared->order.images);
+    size_t added = own - shared->n_image_positions;
     size_t all = atomic_fetch_add(&completion->service->n_image_positions, added) + added;
-    completion->n_image_positions = own;
-    return all <= MAX_IMAGE_POSITIONS || all == own ||
+    shared->n_image_positions = own;
+    return added == 0 || all <= MAX_IMAGE_POSITIONS || all == own ||
            api_refuse(&completion->error, 429, "rate_limit_exceeded", NULL,
                       "the requests under way hold too many images; try again shortly, or with "
-                      "fewer images or choices");
+                      "fewer images");
 }
 
 /* A large image takes a second to decode, so other requests get their turn after each. */
@@ -322,7 +323,7 @@ struct completion *completion_start(struct service *service, enum completion_kin
         if (order_read(&shared->order, kind, request, &service->model, error))
             completion =
                 launch(service, shared, (struct completion_choice){0}, listener, context, error);
-        release(shared);
+        release(service, shared);
     } else {
         json_free(request);
         error_no_memory(&error->err, "the request");

@@ -13,17 +13,23 @@
 #define MAX_REQUEST_MEGAPIXELS 2200
 #define MEGAPIXEL ((size_t)1000000)
 
+struct image_part {
+    const struct json *url;
+    size_t n_pixels;       /* 0 until it is surveyed */
+    struct images decoded; /* this image alone, or none as yet */
+};
+
 static size_t count_parts(const struct json *content)
 {
     return json_kind(content) == JSON_ARRAY ? json_count(content) : 0;
 }
 
-static bool note_image(const struct json *part, const struct model *model, struct buffer *urls,
-                       struct api_error *error)
+static bool note_image(const struct json *part, const struct model *model,
+                       struct image_parts *parts, struct api_error *error)
 {
     const struct json *image = json_get(part, "image_url");
     const struct json *url = json_kind(image) == JSON_OBJECT ? json_get(image, "url") : image;
-    size_t number = urls->size / sizeof(const struct json *) + 1;
+    size_t number = parts->count + 1;
     struct error why;
     if (!images_check_model(model, &why))
         return field_unsupported(error, "messages", "image %zu: %s", number, why.message);
@@ -36,12 +42,16 @@ static bool note_image(const struct json *part, const struct model *model, struc
         return field_refuse(error, "messages",
                             "image %zu is over the limit of %d in a request; drop older ones",
                             number, MAX_IMAGES);
-    buffer_append(urls, (const void *)&url, sizeof(const struct json *));
-    return buffer_check(urls, "the images", &error->err);
+    struct image_part *items = realloc(parts->items, number * sizeof *items);
+    if (!items)
+        return error_no_memory(&error->err, "the images");
+    parts->items = items;
+    items[parts->count++] = (struct image_part){.url = url};
+    return true;
 }
 
-bool image_parts_find(const struct json *messages, const struct model *model, struct buffer *urls,
-                      struct api_error *error)
+bool image_parts_find(const struct json *messages, const struct model *model,
+                      struct image_parts *parts, struct api_error *error)
 {
     for (size_t i = 0; i < json_count(messages); i++) {
         const struct json *content = json_get(json_at(messages, i), "content");
@@ -49,7 +59,7 @@ bool image_parts_find(const struct json *messages, const struct model *model, st
             const struct json *part = json_at(content, k);
             const char *type = json_string(json_get(part, "type"), "text");
             if (strcmp(type, "image_url") == 0) {
-                if (!note_image(part, model, urls, error))
+                if (!note_image(part, model, parts, error))
                     return false;
             } else if (strcmp(type, "text") != 0) {
                 return field_unsupported(error, "messages",
@@ -128,10 +138,10 @@ struct image_file {
     struct buffer bytes;
 };
 
-static bool unpack(const struct buffer *urls, size_t index, struct image_file *file,
+static bool unpack(const struct image_parts *parts, size_t index, struct image_file *file,
                    struct error *err)
 {
-    const struct json *url = ((const struct json *const *)urls->data)[index];
+    const struct json *url = parts->items[index].url;
     snprintf(file->name, sizeof file->name, "image %zu", index + 1);
     return data_url_decode(json_string(url, ""), json_string_size(url), file->name, &file->bytes,
                            err);
@@ -145,39 +155,73 @@ static bool blame_image(struct api_error *error)
     return false;
 }
 
-bool image_parts_survey(const struct buffer *urls, const size_t *indices, size_t count,
-                        size_t n_choices, struct api_error *error)
+static bool count_pixels(const struct image_parts *parts, size_t index, struct error *err)
 {
-    if (count * n_choices == 1) /* It is within the limit, and nothing is decoded before it. */
+    struct image_file file = {0};
+    bool ok = unpack(parts, index, &file, err) &&
+              picture_count_pixels((const uint8_t *)buffer_text(&file.bytes), file.bytes.size,
+                                   file.name, &parts->items[index].n_pixels, err);
+    buffer_free(&file.bytes);
+    return ok;
+}
+
+bool image_parts_survey(const struct image_parts *parts, const size_t *indices, size_t count,
+                        struct api_error *error)
+{
+    if (count == 1) /* It is within the limit, and nothing is decoded before it. */
         return true;
     size_t total = 0;
     for (size_t i = 0; i < count; i++) {
-        struct image_file file = {0};
-        size_t n_pixels;
-        bool ok = unpack(urls, indices[i], &file, &error->err) &&
-                  picture_count_pixels((const uint8_t *)buffer_text(&file.bytes), file.bytes.size,
-                                       file.name, &n_pixels, &error->err);
-        buffer_free(&file.bytes);
-        if (!ok)
+        const struct image_part *part = &parts->items[indices[i]];
+        if (!part->n_pixels && !count_pixels(parts, indices[i], &error->err))
             return blame_image(error);
-        total += n_pixels * n_choices;
+        total += part->n_pixels;
     }
     return total <= MAX_REQUEST_MEGAPIXELS * MEGAPIXEL ||
            field_unsupported(error, "messages",
-                             "the images have %zu megapixels in all%s, and the limit for a request "
+                             "the images have %zu megapixels in all, and the limit for a request "
                              "is %d; scale them down, or drop older ones",
-                             divide_up(total, MEGAPIXEL),
-                             n_choices > 1 ? ", counted once for each of the 'n' choices" : "",
-                             MAX_REQUEST_MEGAPIXELS);
+                             divide_up(total, MEGAPIXEL), MAX_REQUEST_MEGAPIXELS);
 }
 
-bool image_parts_attach(const struct buffer *urls, size_t index, const struct model *model,
-                        struct images *images, struct api_error *error)
+static bool decode(const struct image_parts *parts, size_t index, const struct model *model,
+                   struct error *err)
 {
     struct image_file file = {0};
-    bool ok = unpack(urls, index, &file, &error->err) &&
-              images_attach(images, model, (const uint8_t *)buffer_text(&file.bytes),
-                            file.bytes.size, file.name, &error->err);
+    bool ok =
+        unpack(parts, index, &file, err) &&
+        images_attach(&parts->items[index].decoded, model,
+                      (const uint8_t *)buffer_text(&file.bytes), file.bytes.size, file.name, err);
     buffer_free(&file.bytes);
-    return ok || blame_image(error);
+    return ok;
+}
+
+bool image_parts_attach(const struct image_parts *parts, size_t index, const struct model *model,
+                        struct images *images, struct api_error *error)
+{
+    const struct images *decoded = &parts->items[index].decoded;
+    return ((decoded->count > 0 || decode(parts, index, model, &error->err)) &&
+            images_borrow(images, decoded, &error->err)) ||
+           blame_image(error);
+}
+
+void image_parts_forget(const struct image_parts *parts, size_t index)
+{
+    images_free(&parts->items[index].decoded);
+}
+
+size_t image_parts_positions(const struct image_parts *parts)
+{
+    size_t count = 0;
+    for (size_t i = 0; i < parts->count; i++)
+        count += images_positions(&parts->items[i].decoded);
+    return count;
+}
+
+void image_parts_free(struct image_parts *parts)
+{
+    for (size_t i = 0; i < parts->count; i++)
+        image_parts_forget(parts, i);
+    free(parts->items);
+    *parts = (struct image_parts){0};
 }

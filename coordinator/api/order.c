@@ -1,7 +1,6 @@
 #include "coordinator/api/order.h"
 
 #include "coordinator/api/fields.h"
-#include "coordinator/api/image_parts.h"
 #include "engine/base/common.h"
 #include "engine/base/hash.h"
 #include "engine/base/utf8.h"
@@ -211,7 +210,7 @@ static bool read_chat(struct order *order, const struct served_model *model,
     const struct json *request = order->request, *messages = json_get(request, "messages");
     bool continues = false;
     if (!field_is(request, "messages", JSON_ARRAY, error) ||
-        !image_parts_find(messages, model->network, &order->image_urls, error) ||
+        !image_parts_find(messages, model->network, &order->images, error) ||
         !field_is(request, "chat_template_kwargs", JSON_OBJECT, error) ||
         !field_is(request, "add_generation_prompt", JSON_BOOL, error) ||
         !field_is(request, "documents", JSON_ARRAY, error) ||
@@ -219,7 +218,6 @@ static bool read_chat(struct order *order, const struct served_model *model,
          !field_is(request, "reasoning_effort", JSON_STRING, error)) ||
         !field_flag(request, "continue_final_message", &continues, error))
         return false;
-    order->n_choices = (size_t)json_number(json_get(request, "n"), 1); /* The route checked it. */
     if (json_get(request, "audio"))
         return field_unsupported(error, "audio", "this model writes only text; leave out 'audio'");
     if (continues) {
@@ -259,5 +257,5 @@ bool order_read(struct order *order, enum completion_kind kind, const struct jso
 void order_free(struct order *order)
 {
     buffer_free(&order->biases);
-    buffer_free(&order->image_urls);
+    image_parts_free(&order->images);
 }

@@ -1,8 +1,10 @@
 /* What a request asks for: its fields, checked, and with the model's defaults filled in. Reading
- * one is quick enough for the event loop. It borrows from the request, and is then constant. */
+ * one is quick enough for the event loop. It borrows from the request, and is then constant,
+ * apart from what its images point to. */
 #pragma once
 
 #include "coordinator/api/completion.h"
+#include "coordinator/api/image_parts.h"
 #include "coordinator/api/served_model.h"
 #include "engine/text/stop_filter.h"
 
@@ -25,8 +27,7 @@ struct order {
     enum completion_kind kind;
     const struct json *request;
     const struct json *continued; /* the message to go on from, or NULL */
-    struct buffer image_urls;     /* of const struct json *, in the request's order */
-    size_t n_choices;             /* of a chat, each of which prepares its own prompt */
+    struct image_parts images;    /* which the preparer decodes, once for all the choices */
     struct sampling sampling;
     struct buffer biases; /* of struct token_bias */
     int64_t max_tokens;

@@ -179,7 +179,7 @@ static bool pair_images(const struct served_model *model, const struct order *or
     bool ok = image_tracer_make(&tracer, order->request, &error->err);
     traced.request = tracer.request;
     ok = (ok && render(model, &traced, &prompt, &error->err)) || blame(error, "messages");
-    size_t n_images = order->image_urls.size / sizeof(const struct json *), count = 0;
+    size_t n_images = order->images.count, count = 0;
     for (size_t at = 0, index; ok && (index = image_tracer_next(&tracer, &prompt, &at)) < n_images;
          count++)
         if (count < MAX_IMAGES)
@@ -197,14 +197,14 @@ static bool pair_images(const struct served_model *model, const struct order *or
 bool prompting_add_image(const struct served_model *model, const struct order *order,
                          struct model_input *input, struct api_error *error)
 {
-    size_t before = images_positions(&input->images);
-    if (!image_parts_attach(&order->image_urls, input->indices[input->n_added], model->network,
-                            &input->images, error))
+    size_t before = images_positions(&input->images), index = input->indices[input->n_added];
+    if (!image_parts_attach(&order->images, index, model->network, &input->images, error))
         return false;
     input->n_positions += images_positions(&input->images) - before - 1; /* less its placeholder */
     bool is_last = ++input->n_added == input->n_placeholders;
     if (order->kind == COMPLETION_COUNT) {
         images_truncate(&input->images, 0);
+        image_parts_forget(&order->images, index);
         return true;
     }
     return check_length(model, input->n_positions, is_last, "messages", error) &&
@@ -215,7 +215,7 @@ bool prompting_encode(const struct served_model *model, const struct order *orde
                       struct model_input *input, struct reply_form *form, struct api_error *error)
 {
     struct tokens *tokens = &input->tokens;
-    bool is_chat = order->kind != COMPLETION_TEXT, has_images = order->image_urls.size > 0;
+    bool is_chat = order->kind != COMPLETION_TEXT, has_images = order->images.count > 0;
     const char *param = is_chat ? "messages" : "prompt";
     *form = (struct reply_form){.first = REPLY_CONTENT};
     if (!(is_chat ? encode_chat(model, order, tokens, form, error)
@@ -225,7 +225,7 @@ bool prompting_encode(const struct served_model *model, const struct order *orde
     /* The ids are checked before the images bring theirs, which no client may send. */
     return (order->kind == COMPLETION_COUNT ||
             check_tokens(model, tokens, !has_images, param, error)) &&
-           (!has_images || (pair_images(model, order, input, error) &&
-                            image_parts_survey(&order->image_urls, input->indices,
-                                               input->n_placeholders, order->n_choices, error)));
+           (!has_images ||
+            (pair_images(model, order, input, error) &&
+             image_parts_survey(&order->images, input->indices, input->n_placeholders, error)));
 }

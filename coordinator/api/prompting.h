@@ -17,6 +17,6 @@ struct model_input {
  * are only placeholders as yet. */
 bool prompting_encode(const struct served_model *model, const struct order *order, size_t index,
                       struct model_input *input, struct reply_form *form, struct api_error *error);
-/* Decodes the next placeholder's image, and fails if the prompt then cannot fit. */
+/* Adds the next placeholder's image, and fails if the prompt then cannot fit. */
 bool prompting_add_image(const struct served_model *model, const struct order *order,
                          struct model_input *input, struct api_error *error);

@@ -14,7 +14,8 @@
 
 struct image {
     struct vision_grid grid;
-    uint8_t *rgb; /* in the grid's box; kept, as a sequence may be rewound into the image */
+    uint8_t *rgb;     /* in the grid's box; kept, as a sequence may be rewound into the image */
+    bool is_borrowed; /* `rgb` is another list's to free */
     uint32_t digest[IMAGE_DIGEST_BYTES / sizeof(uint32_t)];
     size_t start, end;   /* its positions; none until it is placed */
     size_t width;        /* of an embedding */
@@ -65,19 +66,24 @@ int32_t images_placeholder(const struct model *model)
     return vision_of(model)->placeholder;
 }
 
-bool images_add(struct images *images, const struct model *model, const struct picture *picture,
-                const uint8_t digest[IMAGE_DIGEST_BYTES], struct error *err)
+static bool make_room(struct images *images, struct error *err)
 {
-    if (!images_check_model(model, err))
-        return false;
     if (images->count == MAX_IMAGES)
         return error_set(err, ERROR_INVALID, "a prompt may have at most %d images; leave some out",
                          MAX_IMAGES);
-    assert(picture->width > 0 && picture->height > 0);
     struct image *items = realloc(images->items, (images->count + 1) * sizeof *items);
     if (!items)
         return error_no_memory(err, "an image");
     images->items = items;
+    return true;
+}
+
+bool images_add(struct images *images, const struct model *model, const struct picture *picture,
+                const uint8_t digest[IMAGE_DIGEST_BYTES], struct error *err)
+{
+    if (!images_check_model(model, err) || !make_room(images, err))
+        return false;
+    assert(picture->width > 0 && picture->height > 0);
     const struct vision *vision = vision_of(model);
     struct vision_grid grid = vision_grid(vision, picture->width, picture->height);
     const struct picture boxed = {grid.width, grid.height, malloc(grid.width * grid.height * 3)};
@@ -87,8 +93,19 @@ bool images_add(struct images *images, const struct model *model, const struct p
         free(boxed.rgb);
         return false;
     }
-    items[images->count] = (struct image){grid, boxed.rgb, .width = vision->text_hidden};
-    memcpy(items[images->count++].digest, digest, IMAGE_DIGEST_BYTES);
+    struct image *image = &images->items[images->count++];
+    *image = (struct image){grid, boxed.rgb, .width = vision->text_hidden};
+    memcpy(image->digest, digest, IMAGE_DIGEST_BYTES);
+    return true;
+}
+
+bool images_borrow(struct images *images, const struct images *lender, struct error *err)
+{
+    assert(lender->count == 1 && !lender->items->span);
+    if (!make_room(images, err))
+        return false;
+    images->items[images->count] = *lender->items;
+    images->items[images->count++].is_borrowed = true;
     return true;
 }
 
@@ -176,8 +193,10 @@ static void forget_embeddings(struct image *image)
 void images_truncate(struct images *images, size_t count)
 {
     for (; images->count > count; images->count--) {
-        forget_embeddings(&images->items[images->count - 1]);
-        free(images->items[images->count - 1].rgb);
+        struct image *image = &images->items[images->count - 1];
+        forget_embeddings(image);
+        if (!image->is_borrowed)
+            free(image->rgb);
     }
 }
 

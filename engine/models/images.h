@@ -38,6 +38,8 @@ int32_t images_placeholder(const struct model *model);
  * picture's size and pixels. Only the model's config matters until images_advance. */
 bool images_add(struct images *images, const struct model *model, const struct picture *picture,
                 const uint8_t digest[IMAGE_DIGEST_BYTES], struct error *err);
+/* Adds the one image in `lender` without copying its pixels. `lender` must outlive `images`. */
+bool images_borrow(struct images *images, const struct images *lender, struct error *err);
 /* The positions that the images take in all. */
 size_t images_positions(const struct images *images);
 /* Replaces the prompt's placeholders by the images' positions, in order. Their numbers must agree,

@@ -245,27 +245,28 @@ def test_answers_together_equal_those_alone(uncached):
     chats += [user(BEFORE), tool_chat(("b", BLUE), ("a", PHOTO))]
     alone = [scores(ask(uncached, messages)) for messages in chats]
     assert all_at_once(lambda messages: scores(ask(uncached, messages)), chats) == alone
-    choices = ask(uncached, chats[1], n=2).choices
-    assert [choice.logprobs.to_dict()["content"] for choice in choices] == [alone[1]] * 2
+    choices = ask(uncached, chats[-1], n=3).choices
+    assert [choice.logprobs.to_dict()["content"] for choice in choices] == [alone[-1]] * 3
 
 
 @pytest.fixture(scope="module")
 def slow(tmp_path_factory):
-    """It scales every image up to about 4,000 positions, which keep its tower busy."""
+    """It scales every image up to about 4,300 positions, which keep its tower busy."""
     model = copy(DEEPSEEK, tmp_path_factory.mktemp("slow") / "model")
     with editing_json(model / "config.json") as config:
-        config["vision_config"].update(max_image_tokens=4096, min_pixels=7_000_000)
+        config["vision_config"].update(max_image_tokens=4400, min_pixels=7_500_000)
         config["text_config"].update(max_position_embeddings=8192)
     with openai_client(model, "--ctx", 8192, "--parallel", 1, "--threads", 1) as opened:
         yield opened
 
 
-def test_leaving_during_the_tower_frees_the_slot(slow):
+def test_choices_share_an_image_and_leaving_during_its_tower_frees_the_slot(slow):
+    """With a copy each, the choices would hold more positions than the server allows."""
     server = slow.server
-    body = {"messages": user([image_url(RED)]), **PLAIN}
+    body = {"messages": user([image_url(RED)]), "n": 64, **PLAIN}
     with server.begin("/v1/chat/completions", body):
-        server.wait_for_load(1)
-    wait_until(lambda: server.metrics()["requests_total", "cancelled"] == 1, "the cancel")
+        server.wait_for_load(1, 63)
+    wait_until(lambda: server.metrics()["requests_total", "cancelled"] == 64, "the cancel")
     server.wait_for_load(0)
     assert server.metrics()["prefilled_positions_total"] <= 2  # those before the image
     assert ask(slow, "Hi").usage.completion_tokens > 0
@@ -331,8 +332,7 @@ def test_files_and_their_total_are_checked_before_any_is_decoded(client, claude)
     assert too_many in said(*[HOLLOW] * 32)
     blocks = user([image_block(HOLLOW)] * 32)
     assert too_many in refused_by_anthropic(claude.messages.count_tokens, blocks)
-    for n in (4, 4.0):
-        assert "2240 megapixels in all, counted once for each" in said(*[HOLLOW] * 8, n=n)
+    assert said(*[HOLLOW] * 8, n=4).startswith("image 1: this PNG file is damaged")
 
 
 def test_decoding_stops_where_the_context_is_full(client, claude):
