@@ -10,11 +10,10 @@ import subprocess
 import pytest
 from mcp import Client, StdioServerParameters
 
-from support.checkpoints import SMALLEST, editing_json, scripted, tokenizer_of
 from support.programs import SHIMMER, real_model, shimmer
 from support.scripted import scripted_model
 from support.server import serve
-from support.workers import PATIENCE_S, background, wait_for_output
+from support.workers import ENDLESS_TOKENS, PATIENCE_S, background, talking_model, wait_for_output
 
 CURRENT = "2026-07-28"
 VERSION = "io.modelcontextprotocol/protocolVersion"
@@ -36,11 +35,8 @@ def server(model):
 
 @pytest.fixture(scope="module")
 def talker(tmp_path_factory):
-    """A model that does not stop."""
-    folder = scripted(tmp_path_factory.mktemp("talker"), [tokenizer_of(SMALLEST).token_to_id("A")])
-    with editing_json(folder / "config.json") as config:
-        config["max_position_embeddings"] = 1 << 17
-    return [folder, "--ctx", 1 << 17, "--parallel", 2, "--prefix-cache-disk", 0]
+    folder = talking_model(tmp_path_factory.mktemp("talker"))
+    return [folder, "--ctx", ENDLESS_TOKENS, "--parallel", 2, "--prefix-cache-disk", 0]
 
 
 def on_stdio(*arguments):

@@ -9,7 +9,7 @@ import pytest
 from support.checkpoints import QWEN, copy
 from support.runs import refusal
 from support.server import serve
-from support.workers import using, worker
+from support.workers import ENDLESS_TOKENS, talking_model, using, worker
 
 KEY = "s3cret"
 PAGE = "http://localhost:3000"
@@ -154,10 +154,12 @@ def test_health_and_metrics_follow_a_worker_that_dies_and_returns(tmp_path):
             assert server.request("GET", "/health").status == 200
 
 
-def test_a_full_queue_says_so_and_a_signal_tells_everyone_why():
-    with worker(QWEN) as slow, serve(QWEN, *using(slow), "--parallel", 1, "--queue", 1) as server:
+def test_a_full_queue_says_so_and_a_signal_tells_everyone_why(tmp_path):
+    model, endless = talking_model(tmp_path / "model"), {**MESSAGE, "max_tokens": ENDLESS_TOKENS}
+    flags = "--parallel", 1, "--queue", 1, "--ctx", ENDLESS_TOKENS
+    with worker(model) as slow, serve(model, *using(slow), *flags) as server:
         slow.process.send_signal(signal.SIGSTOP)
-        with server.begin("/v1/messages", {**MESSAGE, "max_tokens": 400}):
+        with server.begin("/v1/messages", endless):
             server.wait_for_load(1)
             with server.begin("/v1/messages", MESSAGE):
                 server.wait_for_load(1, 1)
@@ -169,7 +171,7 @@ def test_a_full_queue_says_so_and_a_signal_tells_everyone_why():
         assert server.metrics()["requests_total", "cancelled"] >= 1
 
         slow.process.send_signal(signal.SIGSTOP)
-        with server.begin("/v1/messages", {**MESSAGE, "max_tokens": 400, "stream": True}) as link:
+        with server.begin("/v1/messages", {**endless, "stream": True}) as link:
             server.wait_for_load(1)
             server.process.send_signal(signal.SIGINT)
             slow.process.send_signal(signal.SIGCONT)

@@ -150,6 +150,8 @@ def test_conversation_ignores_the_late_reply_of_a_worker_that_was_stopped(model)
         sleeper.process.send_signal(signal.SIGSTOP)
         press("Else\n", expect=f"{sleeper.address} has been silent")
         sleeper.process.send_signal(signal.SIGCONT)
+        # A worker is not taken back while it owes a reply. This work waits behind that.
+        run(model, *using(sleeper), tokens=[5], n=1)
         press("More\n", expect=second)
 
 

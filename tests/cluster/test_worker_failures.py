@@ -148,6 +148,10 @@ def test_local_workers_end_with_the_coordinator(ending, tmp_path):
 
 def test_losing_every_local_worker_at_once_is_an_error(tmp_path):
     with mid_answer(endless_model(tmp_path / "model"), "--local-workers", 2) as coordinator:
-        for pid in children_of(coordinator.pid):
+        workers = children_of(coordinator.pid)
+        coordinator.send_signal(signal.SIGSTOP)  # Or it may replace one before the other is killed.
+        for pid in workers:
             os.kill(pid, signal.SIGKILL)
+        wait_until(lambda: all(map(has_ended, workers)), "the local workers to end")
+        coordinator.send_signal(signal.SIGCONT)
         assert "closed the connection" in failure_of(coordinator)

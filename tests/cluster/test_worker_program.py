@@ -1,5 +1,6 @@
 """How shimmer-worker starts, listens and reads."""
 
+import contextlib
 import os
 import socket
 import subprocess
@@ -22,15 +23,20 @@ def start(*arguments):
 
 def descriptors(pid):
     """What a process has open: {number: target}."""
-    return {link.name: os.readlink(link) for link in Path(f"/proc/{pid}/fd").iterdir()}
+    targets = {}
+    for link in Path(f"/proc/{pid}/fd").iterdir():
+        with contextlib.suppress(FileNotFoundError):  # The connections of a run that just ended.
+            targets[link.name] = os.readlink(link)
+    return targets
 
 
 def reads_directly(pid):
     """Whether a shard is open with O_DIRECT, according to the kernel."""
     for number, target in descriptors(pid).items():
-        info = Path(f"/proc/{pid}/fdinfo/{number}").read_text().split()
-        if target.endswith(".safetensors") and int(info[info.index("flags:") + 1], 8) & os.O_DIRECT:
-            return True
+        if target.endswith(".safetensors"):
+            info = Path(f"/proc/{pid}/fdinfo/{number}").read_text().split()
+            if int(info[info.index("flags:") + 1], 8) & os.O_DIRECT:
+                return True
     return False
 
 

@@ -27,7 +27,7 @@ def test_ranges_share_connections_and_redirects_and_only_the_pin_is_written(hub,
         spans.append((name, start, rng.randint(1, len(NEEDED[name]) - start)))
     check_read(*spans)
     assert len(hub.seen("resolve")) == 3
-    assert len({request.connection for request in hub.requests}) == 2
+    assert len({(request.server, request.connection) for request in hub.requests}) == 2
     written = {path.name for path in shimmer_home.rglob("*") if path.is_file()}
     assert written == {"pin.lock", "pin-main.json"}
 

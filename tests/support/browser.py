@@ -9,6 +9,7 @@ import pytest
 from selenium import webdriver
 from selenium.webdriver.common.by import By
 
+from support.ports import held_port
 from support.workers import wait_until
 
 FLAGS = [
@@ -73,5 +74,7 @@ def chromium():
     for flag in FLAGS:
         options.add_argument(flag)
     options.set_capability("goog:loggingPrefs", {"browser": "WARNING", "performance": "INFO"})
-    with webdriver.Chrome(options, webdriver.ChromeService(driver_program)) as driver:
+    # A port that Selenium drew would be anyone's until the driver listened on it.
+    service = webdriver.ChromeService(driver_program, held_port())
+    with webdriver.Chrome(options, service) as driver:
         yield Browser(driver)

@@ -11,7 +11,7 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from support.checkpoints import PROMPT, QWEN, copy, editing_json
+from support.checkpoints import PROMPT, QWEN, SMALLEST, copy, editing_json, scripted, tokenizer_of
 from support.ports import held_address
 from support.programs import BUILD, SHIMMER, WORKER
 from support.runs import ids
@@ -147,6 +147,14 @@ def endless_model(target):
     """A model with room for an answer that takes minutes."""
     with editing_json(copy(QWEN, target) / "config.json") as config:
         config["max_position_embeddings"] = 2 * ENDLESS_TOKENS
+    return target
+
+
+def talking_model(target):
+    """A model that never ends its turn, with room for an answer that takes minutes."""
+    scripted(target, [tokenizer_of(SMALLEST).token_to_id("A")])
+    with editing_json(target / "config.json") as config:
+        config["max_position_embeddings"] = ENDLESS_TOKENS
     return target
 
 
