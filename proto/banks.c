@@ -37,6 +37,11 @@ bool bank_from_wire(const Wire__Bank *wire, struct bank *bank, struct error *err
     return bank_check(bank, err);
 }
 
+static const Wire__Bank *bank_at(const Wire__StoredModel *model, size_t i)
+{
+    return i < model->n_banks ? model->banks[i] : model->added_banks[i - model->n_banks];
+}
+
 struct bank *banks_from_wire(const Wire__StoredModel *model, struct arena *arena, struct error *err)
 {
     if (model->spread_id == 0 || model->n_banks == 0 ||
@@ -45,17 +50,25 @@ struct bank *banks_from_wire(const Wire__StoredModel *model, struct arena *arena
                   MAX_MODEL_NAME_BYTES);
         return NULL;
     }
-    size_t n_experts = 0;
-    for (size_t i = 0; i < model->n_banks; i++)
-        n_experts += model->banks[i]->experts;
-    if (model->n_banks > MODEL_MAX_BANKS || n_experts > MAX_MODEL_EXPERTS) {
+    size_t n_experts = 0, n_banks = model->n_banks + model->n_added_banks;
+    for (size_t i = 0; i < n_banks; i++)
+        n_experts += bank_at(model, i)->experts;
+    if (n_banks > MODEL_MAX_BANKS || n_experts > MAX_MODEL_EXPERTS) {
         error_set(err, ERROR_UNSUPPORTED, "a model may have at most %d experts, in %d banks",
                   MAX_MODEL_EXPERTS, MODEL_MAX_BANKS);
         return NULL;
     }
-    struct bank *banks = arena_alloc(arena, model->n_banks, sizeof *banks);
+    struct bank *banks = arena_alloc(arena, n_banks, sizeof *banks);
     bool ok = banks || error_no_memory(err, "a model's description");
-    for (size_t i = 0; ok && i < model->n_banks; i++)
-        ok = bank_from_wire(model->banks[i], &banks[i], err);
+    for (size_t i = 0; ok && i < n_banks; i++)
+        ok = bank_from_wire(bank_at(model, i), &banks[i], err);
     return ok ? banks : NULL;
+}
+
+bool banks_are_equal(const struct bank *a, const struct bank *b, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        if (bank_hash(0, &a[i]) != bank_hash(0, &b[i]))
+            return false;
+    return true;
 }

@@ -1,5 +1,6 @@
 #include "coordinator/cli/commands.h"
 #include "coordinator/cli/inspection.h"
+#include "coordinator/spread/whereabouts.h"
 #include "engine/base/log.h"
 #include "engine/base/units.h"
 
@@ -37,29 +38,6 @@ static bool remove_from_worker(struct inspection *inspection, size_t worker, con
                                 err);
 }
 
-static bool has_store(const struct survey *survey, uint64_t id)
-{
-    for (size_t i = 0; i < survey->n_workers; i++) {
-        const Wire__Report *report = survey->workers[i].report;
-        for (size_t drive = 0; report && drive < report->n_drives; drive++)
-            if (report->drives[drive]->id == id)
-                return true;
-    }
-    return false;
-}
-
-static bool check_all_stores_are_listed(const struct inspection *inspection, struct error *err)
-{
-    const struct manifest *manifest = inspection->manifest;
-    for (size_t i = 0; i < manifest->n_shares; i++)
-        if (!has_store(&inspection->survey, manifest->shares[i].drive_id))
-            return error_set(err, ERROR_INVALID,
-                             "nothing was removed: %s also has stores on other workers; list them "
-                             "all, or leave out --workers (--force goes on without them)",
-                             manifest->name);
-    return true;
-}
-
 static bool remove_model(struct inspection *inspection, const char *name, const char *folder,
                          bool force, struct error *err)
 {
@@ -69,8 +47,13 @@ static bool remove_model(struct inspection *inspection, const char *name, const 
             error_context(err, "nothing was removed (--force goes on without a worker)");
         return false;
     }
-    if (by_record && inspection->workers && !force && !check_all_stores_are_listed(inspection, err))
-        return false;
+    const struct manifest *manifest = inspection->manifest;
+    size_t n_absent = by_record ? whereabouts_absent_stores(manifest, &inspection->survey) : 0;
+    if (n_absent > 0 && inspection->workers && !force)
+        return error_set(err, ERROR_INVALID,
+                         "nothing was removed: %s also has stores on other workers; list them "
+                         "all, or leave out --workers (--force goes on without them)",
+                         manifest->name);
     uint64_t freed_bytes = 0;
     for (size_t i = 0; i < inspection->survey.n_workers; i++)
         if (!remove_from_worker(inspection, i, name, &freed_bytes, err))
@@ -79,6 +62,11 @@ static bool remove_model(struct inspection *inspection, const char *name, const 
         return error_set(err, ERROR_NOT_FOUND, "these workers hold no model named %s", name);
     if (by_record && !folder_remove(folder, err))
         return false;
+    if (n_absent > 0)
+        log_warning("no worker that answers has %zu of the %zu stores of %s, so slices may stay "
+                    "there: a drive may not be mounted, or a worker may have another address. Once "
+                    "a worker has such a store, `shimmer rm %s --workers HOST:PORT` removes them",
+                    n_absent, manifest->n_shares, name, name);
     printf("removed %s, and %s of slices\n", name, size_text(freed_bytes).text);
     return true;
 }

@@ -1,5 +1,6 @@
 #include "coordinator/cli/commands.h"
 #include "coordinator/cli/inspection.h"
+#include "coordinator/spread/whereabouts.h"
 #include "engine/base/log.h"
 #include "engine/base/units.h"
 #include "engine/base/utf8.h"
@@ -43,10 +44,16 @@ static void describe_model(struct output *out, const struct manifest *manifest)
     if (manifest->n_copies > 1)
         buffer_printf(&out->text, " in %zu copies", manifest->n_copies);
     buffer_printf(&out->text, ", from %s\n", printable(manifest->source.text).text);
+    if (manifest->is_adding)
+        buffer_printf(&out->text,
+                      "  Its drafter or vision tower is only partly added; `shimmer spread %s` "
+                      "resumes that\n",
+                      printable(manifest->name).text);
     add_string(out, "", "name", manifest->name);
     add_string(out, ", ", "source", manifest->source.text);
     buffer_printf(&out->json, ", \"complete\": %s, \"copies\": %zu",
                   manifest->complete ? "true" : "false", manifest->n_copies);
+    buffer_printf(&out->json, ", \"adding\": %s", manifest->is_adding ? "true" : "false");
 }
 
 static bool list_models(struct output *out, struct error *err)
@@ -120,6 +127,8 @@ static void describe_worker(struct output *out, const struct inspection *inspect
     buffer_printf(&out->text, "%s: up", printable(name).text);
     if (inspection->manifest) {
         buffer_printf(&out->text, ", with %s of its experts", size_text(bytes).text);
+        if (bytes == 0 && !whereabouts_has_store(inspection->manifest, report))
+            buffer_append_text(&out->text, " and none of the stores that it was spread over");
         buffer_printf(&out->json, ", \"bytes\": %" PRIu64, bytes);
     }
     /* A local worker was started just now, to be asked; its settings say nothing. */
@@ -149,13 +158,25 @@ static void describe_slices(struct output *out, const struct inspection *inspect
     describe_model(out, manifest);
     buffer_printf(&out->json, ", \"missing_bytes\": %" PRIu64 ", \"least_copies\": %zu, ",
                   census.missing_bytes, census.least_copies);
+    size_t n_absent = whereabouts_absent_stores(manifest, &inspection->survey);
+    buffer_printf(&out->json, "\"absent_stores\": %zu, ", n_absent);
     if (manifest->n_copies > 1)
         buffer_printf(&out->text, "Every slice has %s%zu of its %zu copies\n",
                       census.lacking_bytes ? "at least " : "", census.least_copies,
                       manifest->n_copies);
     if (!manifest_check_complete(manifest, problem))
         return;
-    if (census.missing_bytes > 0)
+    if (census.lacking_bytes > 0 && n_absent > 0)
+        error_set(
+            problem, ERROR_NOT_FOUND,
+            "%s of its %s is missing, and no worker has %zu of its %zu stores. If a drive is "
+            "not mounted, mount it and restart its worker; if a worker has another address, "
+            "run `shimmer spread %s --workers ...`; if the store is gone, `shimmer verify %s "
+            "--repair` fills the new one",
+            size_text(census.missing_bytes ? census.missing_bytes : census.lacking_bytes).text,
+            census.missing_bytes ? "experts" : "copies", n_absent, manifest->n_shares,
+            manifest->name, manifest->name);
+    else if (census.missing_bytes > 0)
         error_set(problem, ERROR_NOT_FOUND,
                   "%s of its experts is on no worker; `shimmer spread %s` restores it",
                   size_text(census.missing_bytes).text, manifest->name);

@@ -38,7 +38,7 @@ static bool verify(struct inspection *inspection, struct error *err)
 {
     const struct manifest *manifest = inspection->manifest;
     const struct holders *holders = &inspection->holders;
-    uint64_t total_bytes = 0, checksum;
+    uint64_t total_bytes = 0;
     for (size_t worker = 0; worker < inspection->roster.count; worker++)
         total_bytes += holders_worker_bytes(holders, worker);
     struct findings findings = {inspection};
@@ -49,16 +49,15 @@ static bool verify(struct inspection *inspection, struct error *err)
     progress_finish(&findings.progress);
     if (!ok)
         return false;
-    bool trunk_is_sound = trunk_checksum(manifest->folder.text, &checksum, err) &&
-                          checksum == manifest->trunk_checksum;
+    bool has_sound_trunk = trunk_is_sound(manifest);
     uint64_t missing = holders_census(holders).lacking_bytes, n_damaged = findings.n_damaged;
-    if (n_damaged > 0 || missing > 0 || !trunk_is_sound)
+    if (n_damaged > 0 || missing > 0 || !has_sound_trunk)
         return error_set(
             err, ERROR_INVALID,
             "%s has %" PRIu64 " damaged slice%s, %s of slices missing, and a %s trunk; "
             "run `shimmer verify %s --repair`",
             manifest->name, n_damaged, n_damaged == 1 ? "" : "s", size_text(missing).text,
-            trunk_is_sound ? "sound" : "damaged", manifest->name);
+            has_sound_trunk ? "sound" : "damaged", manifest->name);
     printf("%s is sound: the trunk and %s of slices match their checksums\n", manifest->name,
            size_text(total_bytes).text);
     return true;

@@ -19,7 +19,10 @@ void copies_choose(struct placement *placement, const struct bank *banks, size_t
  * over the other workers in proportion to what those can take. Where that allows, a target has one
  * run of an expert in a copy, since it reads all that it has of the expert or nothing.
  *
+ * The last `n_draft_banks` are dealt by themselves, so that adding them moves none of the others.
+ *
  * Dealing again what was dealt, or any part of it, gives the same. ERROR_NO_SPACE if whole runs do
  * not fit. */
 bool copies_deal(const struct placement *placement, const struct bank *banks, size_t n_banks,
-                 size_t n_copies, const uint64_t *held, uint64_t *wanted, struct error *err);
+                 size_t n_draft_banks, size_t n_copies, const uint64_t *held, uint64_t *wanted,
+                 struct error *err);

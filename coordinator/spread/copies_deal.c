@@ -40,12 +40,14 @@ _Static_assert(MAX_WORKERS <= 64, "a set of workers is one uint64_t");
 struct dealer {
     const struct target *targets;
     size_t n_targets, n_copies, n_cells; /* cells: the experts of all banks */
+    size_t n_draft_banks;
     const uint64_t *held;
     uint64_t *wanted;
     double patience; /* scales the debts that are put up with */
 
-    double *owed; /* [n_copies][owner][target], in bytes */
-    uint64_t total_bytes, room_left[MAX_TARGETS];
+    double *owed;         /* [n_copies][owner][target], in bytes */
+    uint64_t total_bytes; /* of the banks at hand */
+    uint64_t room_left[MAX_TARGETS];
     double quota_left[MAX_TARGETS];
     double open_bytes[MAX_WORKERS]; /* still to be dealt, and not its own in the first copy */
 
@@ -198,27 +200,46 @@ static bool deal_expert(struct dealer *dealer, const struct bank *bank)
     return true;
 }
 
-static bool deal_further_copies(struct dealer *dealer, const struct bank *banks, size_t n_banks,
-                                const uint64_t *first_bytes, double patience)
+/* Deals banks that start without debts, and have quotas of their own. */
+static bool deal_banks(struct dealer *dealer, const struct placement *placement,
+                       const struct bank *banks, size_t first, size_t end)
 {
-    size_t n_targets = dealer->n_targets, copy_cells = n_targets * dealer->n_cells;
-    memset(dealer->wanted + copy_cells, 0, (dealer->n_copies - 1) * copy_cells * sizeof(uint64_t));
+    size_t n_targets = dealer->n_targets;
+    uint64_t before_bytes[MAX_TARGETS], after_bytes[MAX_TARGETS];
+    placement_bytes(placement, banks, first, before_bytes);
+    placement_bytes(placement, banks, end, after_bytes);
+    dealer->total_bytes = banks_stored_bytes(banks + first, end - first);
     memset(dealer->owed, 0, dealer->n_copies * n_targets * n_targets * sizeof(double));
     for (size_t worker = 0; worker < MAX_WORKERS; worker++)
         dealer->open_bytes[worker] = (double)dealer->total_bytes;
     for (size_t i = 0; i < n_targets; i++) {
         const struct target *target = &dealer->targets[i];
-        dealer->room_left[i] = target->room_bytes - min_size(target->room_bytes, first_bytes[i]);
         dealer->quota_left[i] = target->copy_share * (double)dealer->total_bytes;
-        dealer->open_bytes[target->worker] -= (double)first_bytes[i];
+        dealer->open_bytes[target->worker] -= (double)(after_bytes[i] - before_bytes[i]);
     }
-    dealer->patience = patience;
-    dealer->cell = 0;
-    for (const struct bank *bank = banks; bank < banks + n_banks; bank++)
+    for (const struct bank *bank = banks + first; bank < banks + end; bank++)
         for (size_t expert = 0; expert < bank->n_experts; expert++, dealer->cell++)
             if (!deal_expert(dealer, bank))
                 return false;
     return true;
+}
+
+static bool deal_further_copies(struct dealer *dealer, const struct placement *placement,
+                                const struct bank *banks, size_t n_banks, double patience)
+{
+    size_t copy_cells = dealer->n_targets * dealer->n_cells;
+    memset(dealer->wanted + copy_cells, 0, (dealer->n_copies - 1) * copy_cells * sizeof(uint64_t));
+    uint64_t first_bytes[MAX_TARGETS];
+    placement_bytes(placement, banks, n_banks, first_bytes);
+    for (size_t i = 0; i < dealer->n_targets; i++) {
+        uint64_t room_bytes = dealer->targets[i].room_bytes;
+        dealer->room_left[i] = room_bytes - min_size(room_bytes, first_bytes[i]);
+    }
+    dealer->patience = patience;
+    dealer->cell = 0;
+    size_t n_main = n_banks - dealer->n_draft_banks;
+    return deal_banks(dealer, placement, banks, 0, n_main) &&
+           deal_banks(dealer, placement, banks, n_main, n_banks);
 }
 
 static bool deal_first_copy(struct dealer *dealer, const struct placement *placement,
@@ -248,20 +269,20 @@ static bool deal_all(struct dealer *dealer, const struct placement *placement,
         return false;
     if (dealer->n_copies == 1)
         return true;
-    uint64_t first_bytes[MAX_TARGETS];
-    placement_bytes(placement, banks, n_banks, first_bytes);
     /* Nearly full drives leave no choice but to follow the quotas. */
-    return deal_further_copies(dealer, banks, n_banks, first_bytes, 1) ||
-           deal_further_copies(dealer, banks, n_banks, first_bytes, 0) ||
+    return deal_further_copies(dealer, placement, banks, n_banks, 1) ||
+           deal_further_copies(dealer, placement, banks, n_banks, 0) ||
            error_set(err, ERROR_NO_SPACE,
                      "%zu copies of the experts take %s, and the workers' room is too tight for "
                      "whole runs of about %s; free a little more or add a worker",
-                     dealer->n_copies, size_text(dealer->n_copies * dealer->total_bytes).text,
+                     dealer->n_copies,
+                     size_text(dealer->n_copies * banks_stored_bytes(banks, n_banks)).text,
                      size_text((uint64_t)dealer->run_bytes).text);
 }
 
 bool copies_deal(const struct placement *placement, const struct bank *banks, size_t n_banks,
-                 size_t n_copies, const uint64_t *held, uint64_t *wanted, struct error *err)
+                 size_t n_draft_banks, size_t n_copies, const uint64_t *held, uint64_t *wanted,
+                 struct error *err)
 {
     struct arena arena = {0};
     size_t n_targets = placement->n_targets;
@@ -275,7 +296,7 @@ bool copies_deal(const struct placement *placement, const struct bank *banks, si
         dealer->held = held;
         dealer->wanted = wanted;
         dealer->owed = owed;
-        dealer->total_bytes = banks_stored_bytes(banks, n_banks);
+        dealer->n_draft_banks = n_draft_banks;
         for (size_t id = 0; id < n_banks; id++)
             dealer->n_cells += banks[id].n_experts;
         ok = deal_all(dealer, placement, banks, n_banks, err);

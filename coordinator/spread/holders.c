@@ -29,12 +29,40 @@ static bool introduce_model(struct holders *holders, size_t n_workers, struct er
     return links_await_all(holders->links, WIRE__REPLY__BODY_DONE, err);
 }
 
+Wire__ModelRef holders_model_ref(const struct holders *holders, size_t copy)
+{
+    Wire__ModelRef model = WIRE__MODEL_REF__INIT;
+    model.spread_id = copy_id(holders->manifest->spread_id, copy);
+    model.has_added_banks = model.added_banks = holders->manifest->n_draft_banks > 0;
+    return model;
+}
+
+static bool take_inventory(struct holders *holders, size_t worker, size_t n_drives, size_t copy,
+                           const struct message *message)
+{
+    const struct manifest *manifest = holders->manifest;
+    size_t size = holders->first_expert[manifest->n_banks] * sizeof(uint64_t);
+    bool is_short = message->payload_size != size * n_drives;
+    if (is_short)
+        size =
+            holders->first_expert[manifest->n_banks - manifest->n_draft_banks] * sizeof(uint64_t);
+    if (message->payload_size != size * n_drives)
+        return false;
+    for (struct holder *holder = holders->items; holder < holders->items + holders->count;
+         holder++) {
+        if (holder->worker == worker && holder->copy == copy) {
+            memcpy(holder->held, message->payload + holder->drive * size, size);
+            holder->lacks_draft_banks = is_short;
+        }
+    }
+    return true;
+}
+
 static bool take_inventories(struct holders *holders, const struct survey *survey, size_t copy,
                              struct error *err)
 {
     struct links *links = holders->links;
-    Wire__ModelRef model = WIRE__MODEL_REF__INIT;
-    model.spread_id = copy_id(holders->manifest->spread_id, copy);
+    Wire__ModelRef model = holders_model_ref(holders, copy);
     Wire__Request request = REQUEST_WITH(INVENTORY, inventory, &model);
     bool asked[MAX_WORKERS] = {false};
     for (size_t i = 0; i < holders->count; i++)
@@ -43,17 +71,13 @@ static bool take_inventories(struct holders *holders, const struct survey *surve
     for (size_t worker = 0; worker < links->count; worker++)
         if (asked[worker] && !links_ask(links, worker, &request, NULL, 0, err))
             return false;
-    size_t size = holders->first_expert[holders->manifest->n_banks] * sizeof(uint64_t);
     while (links_are_awaited(links)) {
         size_t worker;
         struct message *message = links_await(links, WIRE__REPLY__BODY_DONE, &worker, err);
         if (!message)
             return false;
-        bool fits = message->payload_size == size * survey->workers[worker].report->n_drives;
-        for (size_t i = 0; fits && i < holders->count; i++)
-            if (holders->items[i].worker == worker && holders->items[i].copy == copy)
-                memcpy(holders->items[i].held, message->payload + holders->items[i].drive * size,
-                       size);
+        bool fits = take_inventory(holders, worker, survey->workers[worker].report->n_drives, copy,
+                                   message);
         message_free(message);
         if (!fits)
             return links_refuse_reply(links, worker, err);
@@ -197,8 +221,12 @@ bool holders_verify(const struct holders *holders, size_t count, size_t bank,
                     verified_handler *handler, void *context, struct error *err)
 {
     bool awaited[MAX_HOLDERS] = {false};
-    size_t size = holders->manifest->banks[bank].n_experts * sizeof(uint64_t);
+    const struct manifest *manifest = holders->manifest;
+    size_t size = manifest->banks[bank].n_experts * sizeof(uint64_t);
     for (size_t i = 0; i < count; i++) {
+        if (holders->items[i].lacks_draft_banks &&
+            bank + manifest->n_draft_banks >= manifest->n_banks)
+            continue;
         Wire__BankRef ref = holder_ref(holders, i, bank);
         Wire__Request request = REQUEST_WITH(VERIFY, verify, &ref);
         /* Slices without the model mean that its description is damaged, which the reply says. */

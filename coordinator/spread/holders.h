@@ -7,8 +7,9 @@
 /* One copy on one drive. */
 struct holder {
     size_t worker, drive, copy;
-    bool has_model; /* as far as is known; if not, it must not be asked */
-    uint64_t *held; /* for each expert of each bank */
+    bool has_model;         /* as far as is known; if not, it must not be asked */
+    bool lacks_draft_banks; /* its worker was not there when they were added */
+    uint64_t *held;         /* for each expert of each bank */
 };
 
 /* Start from {0}. */
@@ -29,6 +30,8 @@ bool holders_list(struct holders *holders, struct links *links, const struct sur
                   const struct manifest *manifest, size_t n_introduced, struct error *err);
 void holders_free(struct holders *holders);
 
+/* One copy, with the banks that the record has. */
+Wire__ModelRef holders_model_ref(const struct holders *holders, size_t copy);
 /* [n_experts] */
 uint64_t *holder_bank(const struct holders *holders, size_t holder, size_t bank);
 Wire__BankRef holder_ref(const struct holders *holders, size_t holder, size_t bank);

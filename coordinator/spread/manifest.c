@@ -13,6 +13,9 @@
 /* The second has draft banks. A model without them is written in the first. */
 #define MANIFEST_FORMAT 2
 
+static const char *const added_keys[EXTRA_COUNT] = {
+    [EXTRA_DRAFTER] = "drafter_checksum", [EXTRA_VISION] = "tower_checksum"};
+
 bool manifest_folder(const char *name, struct path *folder, struct error *err)
 {
     size_t size = 0;
@@ -92,6 +95,9 @@ static bool read_fields(struct manifest *manifest, const struct json *root, stru
     manifest->fingerprint = json_id(json_get(root, "fingerprint"));
     manifest->trunk_checksum = json_id(json_get(root, "trunk_checksum"));
     manifest->complete = json_flag(json_get(root, "complete"), false);
+    manifest->is_adding = json_flag(json_get(root, "adding"), false);
+    for (enum extra_kind kind = 0; kind < EXTRA_COUNT; kind++)
+        manifest->added_checksums[kind] = json_id(json_get(root, added_keys[kind]));
     manifest->n_shares = json_count(shares);
     manifest->n_banks = json_count(banks);
     manifest->n_draft_banks = (size_t)json_int(json_get(root, "draft_banks"), 0);
@@ -172,6 +178,16 @@ static void write_worker_ids(struct buffer *out, const struct roster *roster)
     buffer_append_text(out, "]");
 }
 
+static void write_additions(struct buffer *out, const struct manifest *manifest)
+{
+    if (manifest->is_adding)
+        buffer_append_text(out, ",\n  \"adding\": true");
+    for (enum extra_kind kind = 0; kind < EXTRA_COUNT; kind++)
+        if (manifest->added_checksums[kind])
+            buffer_printf(out, ",\n  \"%s\": \"%016" PRIx64 "\"", added_keys[kind],
+                          manifest->added_checksums[kind]);
+}
+
 bool manifest_save(const struct manifest *manifest, struct error *err)
 {
     struct buffer out = {0};
@@ -185,6 +201,7 @@ bool manifest_save(const struct manifest *manifest, struct error *err)
                   "  \"trunk_checksum\": \"%016" PRIx64 "\",\n  \"complete\": %s",
                   manifest->spread_id, manifest->fingerprint, manifest->trunk_checksum,
                   manifest->complete ? "true" : "false");
+    write_additions(&out, manifest);
     buffer_printf(&out, ",\n  \"copies\": %zu,\n  \"copy_ids\": [", manifest->n_copies);
     for (size_t copy = 1; copy < manifest->n_stored_copies; copy++)
         buffer_printf(&out, "%s\"%016" PRIx64 "\"", copy > 1 ? ", " : "",

@@ -7,6 +7,7 @@
 #include "coordinator/cluster/crew.h"
 #include "coordinator/spread/placement.h"
 #include "engine/base/file.h"
+#include "engine/models/model.h"
 
 #define MANIFEST_FILE "spread.json"
 #define MAX_NAME_BYTES 96
@@ -25,6 +26,9 @@ struct manifest {
     uint64_t spread_id, fingerprint;
     uint64_t trunk_checksum; /* 0 until the trunk is whole */
     bool complete;           /* the trunk and every slice have been stored */
+    /* Of the file of each extra that came after the trunk, or 0. */
+    uint64_t added_checksums[EXTRA_COUNT];
+    bool is_adding; /* an extra was begun; the rest of the record is still without it */
     /* The workers have `n_stored_copies`. Those after the first `n_copies` are being given up. */
     size_t n_copies, n_stored_copies;
 

@@ -1,40 +1,21 @@
 #include "coordinator/spread/spread.h"
 
 #include "coordinator/cluster/discovery.h"
-#include "coordinator/spread/copies.h"
-#include "coordinator/spread/expert_reader.h"
+#include "coordinator/spread/addition.h"
+#include "coordinator/spread/allot.h"
 #include "coordinator/spread/transfer.h"
 #include "coordinator/spread/trunk_copy.h"
 #include "engine/base/hash.h"
 #include "engine/base/log.h"
-#include "engine/base/machine.h"
 #include "engine/base/units.h"
 #include "engine/formats/model_path.h"
+#include "proto/banks.h"
 
 #include <dirent.h>
 #include <inttypes.h>
-#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
-
-struct spread {
-    const struct spread_request *request;
-    int lock;
-    struct manifest *manifest;
-    bool is_new;
-    /* The checkpoint or, if it is not needed or not to be had, the trunk that was kept. */
-    struct source *source;
-    struct model *model;
-    bool has_experts, copies_trunk;
-    struct error why_no_experts;
-
-    struct crew crew;
-    struct survey survey;
-    struct placement placement;
-    struct holders holders;
-    uint64_t *wanted; /* for each holder that stays, as its `held` */
-};
 
 /* The folder is about to be written over, and `rm` deletes it. A draft of the record is all that an
  * earlier attempt can have left. */
@@ -87,14 +68,6 @@ static void close_model(struct spread *spread)
     spread->source = NULL;
 }
 
-static bool has_recorded_banks(const struct model *model, const struct manifest *manifest)
-{
-    bool same = model_bank_count(model) == manifest->n_banks;
-    for (size_t i = 0; same && i < manifest->n_banks; i++)
-        same = bank_hash(0, &model->banks[i]) == bank_hash(0, &manifest->banks[i]);
-    return same;
-}
-
 static bool adopt_checkpoint(struct spread *spread, const char *origin, struct error *err)
 {
     struct manifest *manifest = spread->manifest;
@@ -109,26 +82,22 @@ static bool adopt_checkpoint(struct spread *spread, const char *origin, struct e
                          "run `shimmer rm %s` first",
                          manifest->name, manifest->source.text, manifest->fingerprint, origin,
                          fingerprint, manifest->name);
-    for (const struct extra *extra = model->extras; extra < model->extras + EXTRA_COUNT; extra++)
-        if (extra->absence.kind != ERROR_NONE)
-            log_warning("the model's %s is left out: %s",
-                        extra == &model->extras[EXTRA_DRAFTER] ? "own drafter" : "vision tower",
-                        extra->absence.message);
-    /* The workers' stores keep the banks that they began with. */
-    if (!spread->is_new && manifest->n_draft_banks == 0 && model->n_draft_banks > 0) {
-        log_info("%s stays without the model's own drafter; a spread under a new name has it",
-                 manifest->name);
-        model_drop_drafter(model);
-        model->n_draft_banks = 0;
-    }
-    if (!spread->is_new && !has_recorded_banks(model, manifest))
+    for (enum extra_kind kind = 0; kind < EXTRA_COUNT; kind++)
+        if (model->extras[kind].absence.kind != ERROR_NONE)
+            log_warning("the model's %s is left out: %s", extra_names[kind],
+                        model->extras[kind].absence.message);
+    /* A drafter that the record lacks is added last, or not at all. */
+    size_t n_draft_banks = spread->is_new || manifest->n_draft_banks ? model->n_draft_banks : 0;
+    size_t n_banks = model->n_banks + model->n_tables + n_draft_banks;
+    if (!spread->is_new &&
+        (n_banks != manifest->n_banks || !banks_are_equal(model->banks, manifest->banks, n_banks)))
         return error_set(err, ERROR_INVALID,
                          "%.300s lacks the drafter that %s was spread with; give the checkpoint "
                          "that it came from, %.300s",
                          origin, manifest->name, manifest->source.text);
     manifest->fingerprint = fingerprint;
-    manifest->n_draft_banks = model->n_draft_banks;
-    manifest->n_banks = model_bank_count(model);
+    manifest->n_draft_banks = n_draft_banks;
+    manifest->n_banks = n_banks;
     memcpy(manifest->banks, model->banks, sizeof manifest->banks);
     struct path absolute;
     if (!model_path_absolute(origin, &absolute) && !path_format(&absolute, err, "%s", origin))
@@ -224,147 +193,12 @@ static bool meet_workers(struct spread *spread, struct error *err)
     return true;
 }
 
-static const Wire__Drive *target_drive(const struct spread *spread, size_t target)
-{
-    const struct target *targets = spread->placement.targets;
-    size_t drive = 0;
-    while (drive < target && targets[target - drive - 1].worker == targets[target].worker)
-        drive++;
-    return spread->survey.workers[targets[target].worker].report->drives[drive];
-}
-
-/* The record of a target's drive, or NULL. A store that was wiped has a new id, and in a repair
- * takes the place of the one that has gone. */
-static const struct drive_share *former_share(const struct spread *spread, size_t target)
-{
-    const struct drive_share *shares = spread->manifest->shares;
-    bool is_gone = true;
-    for (size_t i = 0; i < spread->placement.n_targets; i++) {
-        if (shares[i].drive_id == target_drive(spread, target)->id)
-            return &shares[i];
-        is_gone &= shares[target].drive_id != target_drive(spread, i)->id;
-    }
-    return spread->request->repair && is_gone ? &shares[target] : NULL;
-}
-
-/* With the same drives as before, and room for it, the placement stands: so a resumed run goes on
- * with the same slices, and a repeated one moves none. */
-static bool recall_placement(struct spread *spread)
-{
-    const struct manifest *manifest = spread->manifest;
-    struct placement *placement = &spread->placement;
-    double total = 0, bytes = (double)banks_stored_bytes(manifest->banks, manifest->n_banks);
-    if (manifest->n_shares != placement->n_targets)
-        return false;
-    for (size_t i = 0; i < placement->n_targets; i++) {
-        const struct drive_share *share = former_share(spread, i);
-        if (!share || !(share->share >= 0) || share->group >= placement->n_targets ||
-            share->share * bytes > (double)placement->targets[i].room_bytes)
-            return false;
-        placement->targets[i].share = share->share;
-        placement->targets[i].group = share->group;
-        placement->targets[i].copy_share = share->copy_share;
-        total += share->share;
-    }
-    return fabs(total - 1) < 1e-9;
-}
-
-/* The same goes for the shares of the further copies, while there are to be as many. */
-static bool copy_shares_stand(const struct spread *spread)
-{
-    const struct manifest *manifest = spread->manifest;
-    double total = 1, bytes = (double)banks_stored_bytes(manifest->banks, manifest->n_banks);
-    for (size_t i = 0; i < spread->placement.n_targets; i++) {
-        const struct target *target = &spread->placement.targets[i];
-        if (!(target->copy_share >= 0) ||
-            (target->share + target->copy_share) * bytes > (double)target->room_bytes)
-            return false;
-        total += target->copy_share;
-    }
-    return fabs(total - (double)manifest->n_copies) < 1e-6;
-}
-
-/* Holes in the checkpoint stay holes in the stores, so a drive's room goes further. */
-static bool list_targets(struct spread *spread, uint64_t trunk_bytes, double density,
-                         struct error *err)
-{
-    const struct manifest *manifest = spread->manifest;
-    struct placement *placement = &spread->placement;
-    if (!survey_targets(&spread->survey, manifest->n_staying, manifest->spread_id,
-                        device_id(manifest->folder.text), trunk_bytes, placement, err))
-        return false;
-    for (size_t i = 0; density < 1 && i < placement->n_targets; i++)
-        placement->targets[i].room_bytes =
-            (uint64_t)fmin((double)placement->targets[i].room_bytes / density, 0x1p55);
-    return true;
-}
-
-static bool choose_placement(struct spread *spread, uint64_t trunk_bytes, double density,
-                             struct error *err)
-{
-    const struct manifest *manifest = spread->manifest;
-    struct placement *placement = &spread->placement;
-    if (!survey_measure(&spread->survey, spread->crew.links, manifest->n_staying, spread->model,
-                        err) ||
-        !list_targets(spread, trunk_bytes, density, err) ||
-        !placement_choose(placement, manifest->banks, manifest->n_banks, spread->model->top_k, err))
-        return false;
-    for (size_t i = 0; i < placement->n_targets; i++) {
-        const struct target *target = &placement->targets[i];
-        log_info("%s %s: %s/s and room for %s, so it gets %.1f%%",
-                 manifest->workers.names[target->worker], target_drive(spread, i)->path,
-                 size_text((uint64_t)target->bytes_per_s).text, size_text(target->room_bytes).text,
-                 100 * target->share);
-    }
-    return true;
-}
-
-static bool place(struct spread *spread, uint64_t trunk_bytes, struct error *err)
-{
-    struct manifest *manifest = spread->manifest;
-    struct placement *placement = &spread->placement;
-    if (spread->request->n_copies)
-        manifest->n_copies = spread->request->n_copies;
-    manifest->n_stored_copies = max_size(manifest->n_stored_copies, manifest->n_copies);
-    double density = spread->has_experts ? experts_density(spread->model) : 1;
-    if (!list_targets(spread, trunk_bytes, density, err) ||
-        !copies_check_room(placement, manifest->banks, manifest->n_banks, manifest->n_copies,
-                           err) ||
-        (!recall_placement(spread) && !choose_placement(spread, trunk_bytes, density, err)))
-        return false;
-    if (!copy_shares_stand(spread))
-        copies_choose(placement, manifest->banks, manifest->n_banks, manifest->n_copies);
-    manifest->n_shares = placement->n_targets;
-    for (size_t i = 0; i < placement->n_targets; i++) {
-        const struct target *target = &placement->targets[i];
-        manifest->shares[i] = (struct drive_share){target_drive(spread, i)->id, target->share,
-                                                   target->group, target->copy_share};
-    }
-    return true;
-}
-
-/* Nothing is wanted of a copy that is being given up, so it is emptied bank by bank. */
-static bool deal(struct spread *spread, struct error *err)
-{
-    const struct manifest *manifest = spread->manifest;
-    struct holders *holders = &spread->holders;
-    spread->wanted =
-        arena_alloc(&holders->arena, manifest->n_stored_copies * spread->placement.n_targets,
-                    holders->first_expert[manifest->n_banks] * sizeof(uint64_t));
-    if (!spread->wanted)
-        return error_no_memory(err, "the placement");
-    return copies_deal(&spread->placement, manifest->banks, manifest->n_banks, manifest->n_copies,
-                       holders->items[0].held, spread->wanted, err);
-}
-
-/* Returns in `bytes` what the trunk still needs here. */
-static bool check_trunk_room(struct spread *spread, uint64_t *bytes, struct error *err)
+static bool check_trunk_room(struct spread *spread, struct error *err)
 {
     struct manifest *manifest = spread->manifest;
     const char *folder = manifest->folder.text;
-    uint64_t checksum = 0, free_bytes;
-    if (spread->request->repair && manifest->trunk_checksum &&
-        (!trunk_checksum(folder, &checksum, err) || checksum != manifest->trunk_checksum)) {
+    uint64_t free_bytes;
+    if (spread->request->repair && manifest->trunk_checksum && !trunk_is_sound(manifest)) {
         if (!spread->has_experts)
             return error_set(err, ERROR_INVALID,
                              "the trunk is damaged, and only the checkpoint has it; run `shimmer "
@@ -373,18 +207,16 @@ static bool check_trunk_room(struct spread *spread, uint64_t *bytes, struct erro
         manifest->trunk_checksum = 0;
         manifest->complete = false;
     }
-    bool may_grow = spread->request->origin || trunk_copy_was_begun(folder);
-    spread->copies_trunk =
-        !manifest->trunk_checksum ||
-        (may_grow && spread->has_experts && trunk_copy_has_more(spread->model, folder));
-    *bytes = spread->copies_trunk ? trunk_copy_bytes_left(spread->model, folder) : 0;
+    spread->copies_trunk = !manifest->trunk_checksum;
+    if (spread->copies_trunk)
+        spread->trunk_bytes = trunk_copy_bytes_left(spread->model, manifest, WHOLE_TRUNK);
     if (!folder_free_bytes(folder, &free_bytes, err))
         return false;
-    return *bytes <= free_bytes ||
+    return spread->trunk_bytes <= free_bytes ||
            error_set(err, ERROR_NO_SPACE,
                      "the trunk needs %s in %s, which has %s free; make room, or set SHIMMER_HOME "
                      "to a larger drive",
-                     size_text(*bytes).text, folder, size_text(free_bytes).text);
+                     size_text(spread->trunk_bytes).text, folder, size_text(free_bytes).text);
 }
 
 static bool check_slices_are_to_be_had(const struct spread *spread, struct error *err)
@@ -406,10 +238,8 @@ static bool check_slices_are_to_be_had(const struct spread *spread, struct error
 static bool keep_trunk(struct spread *spread, struct error *err)
 {
     struct manifest *manifest = spread->manifest;
-    const char *folder = manifest->folder.text;
     return !spread->copies_trunk ||
-           (trunk_copy(spread->model, folder, err) &&
-            trunk_checksum(folder, &manifest->trunk_checksum, err) && manifest_save(manifest, err));
+           (trunk_copy(spread->model, manifest, WHOLE_TRUNK, err) && manifest_save(manifest, err));
 }
 
 /* Takes the model from the workers that leave, and the copies that were given up from the rest. */
@@ -432,7 +262,7 @@ static bool dismiss_leavers(struct spread *spread, struct error *err)
     return true;
 }
 
-static void print_shares(const struct spread *spread, uint64_t moved_bytes)
+static void print_shares(const struct spread *spread)
 {
     const struct manifest *manifest = spread->manifest;
     uint64_t total = manifest->n_copies * banks_stored_bytes(manifest->banks, manifest->n_banks);
@@ -440,7 +270,7 @@ static void print_shares(const struct spread *spread, uint64_t moved_bytes)
            manifest->n_staying == 1 ? "" : "s");
     if (manifest->n_copies > 1)
         printf(" in %zu copies", manifest->n_copies);
-    printf("; %s of its %s of experts were sent\n", size_text(moved_bytes).text,
+    printf("; %s of its %s of experts were sent\n", size_text(spread->moved_bytes).text,
            size_text(total).text);
     for (size_t worker = 0; worker < manifest->n_staying; worker++) {
         uint64_t bytes = holders_worker_bytes(&spread->holders, worker);
@@ -451,10 +281,11 @@ static void print_shares(const struct spread *spread, uint64_t moved_bytes)
 
 static bool run(struct spread *spread, struct error *err)
 {
-    uint64_t trunk_bytes, moved_bytes;
     if (!open_manifest(spread, err) || !open_model(spread, err) || !list_workers(spread, err) ||
-        !check_trunk_room(spread, &trunk_bytes, err) || !meet_workers(spread, err) ||
-        !place(spread, trunk_bytes, err))
+        !check_trunk_room(spread, err) || !meet_workers(spread, err))
+        return false;
+    addition_choose(spread);
+    if (!addition_allot_shares(spread, err))
         return false;
     /* A new model is recorded before any worker hears of it, so that `rm` can always find it. An
      * old record is left alone until it is clear that the change can be made. */
@@ -462,7 +293,7 @@ static bool run(struct spread *spread, struct error *err)
     if ((spread->is_new && !manifest_save(manifest, err)) ||
         !holders_list(&spread->holders, spread->crew.links, &spread->survey, manifest,
                       manifest->n_staying, err) ||
-        !check_slices_are_to_be_had(spread, err) || !deal(spread, err) ||
+        !check_slices_are_to_be_had(spread, err) || !allot_slices(spread, err) ||
         !manifest_save(manifest, err))
         return false;
     /* A copy that is given up may be the only sound one. */
@@ -470,12 +301,11 @@ static bool run(struct spread *spread, struct error *err)
     const struct transfer_request transfer = {
         &spread->holders, manifest->n_stored_copies * spread->placement.n_targets, spread->wanted,
         spread->has_experts ? spread->model : NULL, repair};
-    if (!keep_trunk(spread, err) || !transfer_run(&transfer, &moved_bytes, err))
+    if (!keep_trunk(spread, err) || !transfer_run(&transfer, &spread->moved_bytes, err) ||
+        !dismiss_leavers(spread, err) || !addition_run(spread, err))
         return error_set(err, err->kind, "%s. Nothing is lost: `shimmer spread %s` resumes",
                          err->message, manifest->name);
-    if (!dismiss_leavers(spread, err))
-        return false;
-    print_shares(spread, moved_bytes);
+    print_shares(spread);
     return true;
 }
 

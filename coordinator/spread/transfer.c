@@ -345,7 +345,7 @@ static bool move_banks(struct transfer *transfer, struct error *err)
 {
     const struct manifest *manifest = transfer->holders->manifest;
     uint64_t total_bytes = 0;
-    for (size_t id = 0; id < manifest->n_banks; id++)
+    for (size_t id = transfer->request.first_bank; id < manifest->n_banks; id++)
         for (size_t target = 0; target < transfer->n_targets; target++)
             for (size_t expert = 0; expert < manifest->banks[id].n_experts; expert++)
                 total_bytes += slice_records_bytes(
@@ -353,7 +353,7 @@ static bool move_banks(struct transfer *transfer, struct error *err)
                                               ~holder_bank(transfer->holders, target, id)[expert]);
     progress_start(&transfer->progress, "experts", total_bytes, 0);
     bool ok = true;
-    for (size_t id = 0; ok && id < manifest->n_banks; id++)
+    for (size_t id = transfer->request.first_bank; ok && id < manifest->n_banks; id++)
         ok = move_bank(transfer, id, err);
     if (transfer->progress.total_bytes > 0)
         progress_finish(&transfer->progress);
@@ -364,10 +364,9 @@ static bool move_banks(struct transfer *transfer, struct error *err)
 static bool sweep(struct transfer *transfer, struct error *err)
 {
     const struct manifest *manifest = transfer->holders->manifest;
-    Wire__ModelRef model = WIRE__MODEL_REF__INIT;
-    Wire__Request request = REQUEST_WITH(SWEEP, sweep, &model);
     for (size_t copy = 0; copy < manifest->n_copies; copy++) {
-        model.spread_id = copy_id(manifest->spread_id, copy);
+        Wire__ModelRef model = holders_model_ref(transfer->holders, copy);
+        Wire__Request request = REQUEST_WITH(SWEEP, sweep, &model);
         for (size_t worker = 0; worker < manifest->n_staying; worker++)
             if (!links_ask(transfer->links, worker, &request, NULL, 0, err))
                 return false;
@@ -395,7 +394,7 @@ bool transfer_run(const struct transfer_request *request, uint64_t *moved_bytes,
             arena_alloc(&transfer.arena, transfer.holders->count, n_experts * sizeof(uint64_t));
     bool ok = transfer.arena.failed ? error_no_memory(err, "the placement")
                                     : move_banks(&transfer, err) && sweep(&transfer, err);
-    *moved_bytes = transfer.moved_bytes;
+    *moved_bytes += transfer.moved_bytes;
     expert_reader_free(&transfer.reader);
     buffer_free(&transfer.payload);
     arena_free(&transfer.arena);

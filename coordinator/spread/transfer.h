@@ -11,7 +11,8 @@ struct transfer_request {
     const uint64_t *wanted;    /* [n_targets][each expert of each bank] */
     const struct model *model; /* the source, or NULL if slices can come only from workers */
     bool repair;               /* check what the targets hold, and replace what is damaged */
+    size_t first_bank;         /* those before it are left as they are */
 };
 
-/* `moved_bytes` is what had to be sent to workers. */
+/* Adds to `moved_bytes` what had to be sent to workers. */
 bool transfer_run(const struct transfer_request *request, uint64_t *moved_bytes, struct error *err);

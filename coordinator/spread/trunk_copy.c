@@ -1,17 +1,15 @@
 #include "coordinator/spread/trunk_copy.h"
 
-#include "coordinator/spread/manifest.h"
 #include "engine/base/hash.h"
 #include "engine/base/progress.h"
+#include "engine/formats/safetensors.h"
 
 #include <fcntl.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
-#define TRUNK_FILE "model.safetensors"
 #define PARTIAL_FILE "model.partial"
 #define BLOCK_BYTES (16 * MIB)
 #define HOLE_BYTES (64 * KIB)
@@ -21,8 +19,14 @@
 
 static const char *const side_suffixes[] = {".json", ".jinja", ".model", ".txt", ".md", "LICENSE"};
 
+static const char *const part_files[] = {[EXTRA_DRAFTER] = SAFETENSORS_ADDED_DRAFTER,
+                                         [EXTRA_VISION] = SAFETENSORS_ADDED_TOWER,
+                                         [WHOLE_TRUNK] = "model.safetensors"};
+
 struct copy {
     const struct model *model;
+    const struct manifest *manifest;
+    enum extra_kind part;
     struct buffer header, tensors;
     uint64_t size;
     struct path path;
@@ -46,13 +50,44 @@ static void list_tensors(const struct trunk_entry *entries, size_t count, struct
             buffer_append(tensors, &entries[i].tensors[plane], sizeof(void *));
 }
 
-/* Lists the tensors in the source's order, and writes the header that describes them. */
-static bool lay_out(struct copy *copy, struct error *err)
+static void list_whole_trunk(struct copy *copy)
 {
     const struct model *model = copy->model;
     list_tensors(model->entries, model->n_entries, &copy->tensors);
-    for (const struct extra *extra = model->extras; extra < model->extras + EXTRA_COUNT; extra++)
-        list_tensors(model->entries + extra->first, extra->n_entries, &copy->tensors);
+    for (enum extra_kind kind = 0; kind < EXTRA_COUNT; kind++)
+        if (kind != EXTRA_DRAFTER || model->n_draft_banks == copy->manifest->n_draft_banks)
+            list_tensors(model->entries + model->extras[kind].first, model->extras[kind].n_entries,
+                         &copy->tensors);
+}
+
+/* Leaves out those that another file has, since none may stand twice. */
+static bool list_extra(struct copy *copy, struct error *err)
+{
+    struct source *source = source_open_folder(copy->manifest->folder.text, err);
+    struct checkpoint *kept = source ? checkpoint_open(source, err) : NULL;
+    const struct extra *extra = &copy->model->extras[copy->part];
+    list_tensors(copy->model->entries + extra->first, extra->n_entries, &copy->tensors);
+    const struct tensor **tensors = (const struct tensor **)copy->tensors.data;
+    size_t count = 0;
+    for (size_t i = 0; kept && i < copy->tensors.size / sizeof(void *); i++) {
+        const struct tensor *held = checkpoint_find(kept, tensors[i]->name);
+        if (!held || strcmp(source->files[held->file].name, part_files[copy->part]) == 0)
+            tensors[count++] = tensors[i];
+    }
+    buffer_truncate(&copy->tensors, count * sizeof(void *));
+    bool ok = kept != NULL;
+    checkpoint_close(kept);
+    source_close(source);
+    return ok;
+}
+
+/* Lists the tensors in the source's order, and writes the header that describes them. */
+static bool lay_out(struct copy *copy, struct error *err)
+{
+    if (copy->part == WHOLE_TRUNK)
+        list_whole_trunk(copy);
+    else if (!list_extra(copy, err))
+        return false;
     if (!buffer_check(&copy->tensors, "the trunk's header", err))
         return false;
     const struct tensor **tensors = (const struct tensor **)copy->tensors.data;
@@ -111,9 +146,11 @@ static uint64_t resume_offset(const struct copy *copy, const char *path)
     return done < copy->size ? done : 0;
 }
 
-uint64_t trunk_copy_bytes_left(const struct model *model, const char *folder)
+uint64_t trunk_copy_bytes_left(const struct model *model, const struct manifest *manifest,
+                               enum extra_kind part)
 {
-    struct copy copy = {.model = model};
+    struct copy copy = {model, manifest, part};
+    const char *folder = manifest->folder.text;
     struct path path;
     struct error ignored;
     uint64_t bytes = 0;
@@ -132,24 +169,15 @@ uint64_t trunk_copy_bytes_left(const struct model *model, const char *folder)
     return bytes;
 }
 
-bool trunk_copy_has_more(const struct model *model, const char *folder)
+bool trunk_copy_lacks(const struct model *model, const struct manifest *manifest,
+                      enum extra_kind kind)
 {
-    struct copy copy = {.model = model};
-    struct path path;
-    struct stat status;
+    struct copy copy = {model, manifest, kind};
     struct error ignored;
-    bool has_more = lay_out(&copy, &ignored) &&
-                    path_format(&path, &ignored, "%s/" TRUNK_FILE, folder) &&
-                    stat(path.text, &status) == 0 && (uint64_t)status.st_size < copy.size;
+    bool lacks = !manifest->added_checksums[kind] && model->extras[kind].weights &&
+                 list_extra(&copy, &ignored) && copy.tensors.size > 0;
     copy_free(&copy);
-    return has_more;
-}
-
-bool trunk_copy_was_begun(const char *folder)
-{
-    struct path path;
-    struct error ignored;
-    return path_format(&path, &ignored, "%s/" PARTIAL_FILE, folder) && path_exists(path.text);
+    return lacks;
 }
 
 /* Runs of zeros are left as holes. */
@@ -196,11 +224,39 @@ static bool copy_tensors(struct copy *copy, uint64_t done, struct error *err)
     return true;
 }
 
-static bool write_trunk(struct copy *copy, const char *folder, struct error *err)
+/* The result is never 0. */
+static bool file_checksum(const char *folder, const char *name, uint64_t *checksum,
+                          struct error *err)
 {
+    struct path path;
+    uint64_t size, hash = 0;
+    int fd = path_format(&path, err, "%s/%s", folder, name) ? file_open(path.text, &size, err) : -1;
+    if (fd < 0)
+        return false;
+    uint8_t *block = calloc(1, MIB);
+    bool ok = block || error_no_memory(err, "checking the trunk");
+    uint64_t zero_hash = ok ? hash_bytes(0, block, MIB) : 0;
+    for (uint64_t at = 0; ok && at < size; at += MIB) {
+        size_t step = min_size(MIB, size - at);
+        uint64_t block_hash = zero_hash;
+        if (!file_is_hole(fd, at, MIB)) {
+            ok = file_read_at(fd, path.text, at, block, step, err);
+            block_hash = hash_bytes(0, block, step);
+        }
+        hash = hash_bytes(hash, &block_hash, sizeof block_hash);
+    }
+    free(block);
+    close(fd);
+    *checksum = hash | 1;
+    return ok;
+}
+
+static bool write_part(struct copy *copy, uint64_t *checksum, struct error *err)
+{
+    const char *folder = copy->manifest->folder.text;
     struct path whole;
-    if (!lay_out(copy, err) || !path_format(&copy->path, err, "%s/" PARTIAL_FILE, folder) ||
-        !path_format(&whole, err, "%s/" TRUNK_FILE, folder))
+    if (!path_format(&copy->path, err, "%s/" PARTIAL_FILE, folder) ||
+        !path_format(&whole, err, "%s/%s", folder, part_files[copy->part]))
         return false;
     uint64_t done = resume_offset(copy, copy->path.text);
     copy->fd = open(copy->path.text, O_WRONLY | O_CREAT | O_CLOEXEC, 0666);
@@ -210,8 +266,10 @@ static bool write_trunk(struct copy *copy, const char *folder, struct error *err
     bool ok = copy_tensors(copy, done, err);
     progress_finish(&copy->progress);
     close(copy->fd);
-    return ok && (rename(copy->path.text, whole.text) == 0 ||
-                  error_errno(err, errno, "cannot write %s", whole.text));
+    return ok && file_checksum(folder, PARTIAL_FILE, checksum, err) &&
+           (rename(copy->path.text, whole.text) == 0 ||
+            error_errno(err, errno, "cannot write %s", whole.text)) &&
+           folder_sync(folder, err);
 }
 
 static bool is_side_file(const struct source_file *file)
@@ -237,37 +295,44 @@ static bool copy_side_files(struct source *source, const char *folder, struct er
     return ok;
 }
 
-bool trunk_copy(const struct model *model, const char *folder, struct error *err)
+static bool remove_added_files(struct manifest *manifest, struct error *err)
 {
-    struct copy copy = {.model = model, .block = malloc(BLOCK_BYTES)};
-    bool ok = (copy.block || error_no_memory(err, "copying the trunk")) &&
-              copy_side_files(model->source, folder, err) && write_trunk(&copy, folder, err);
+    for (enum extra_kind kind = 0; kind < EXTRA_COUNT; kind++) {
+        struct path path;
+        if (!path_format(&path, err, "%s/%s", manifest->folder.text, part_files[kind]))
+            return false;
+        if (unlink(path.text) != 0 && errno != ENOENT)
+            return error_errno(err, errno, "cannot remove %s", path.text);
+        manifest->added_checksums[kind] = 0;
+    }
+    return true;
+}
+
+bool trunk_copy(const struct model *model, struct manifest *manifest, enum extra_kind part,
+                struct error *err)
+{
+    struct copy copy = {model, manifest, part, .block = malloc(BLOCK_BYTES)};
+    bool ok = (copy.block || error_no_memory(err, "copying the trunk")) && lay_out(&copy, err);
+    if (ok && part == WHOLE_TRUNK)
+        ok = remove_added_files(manifest, err) &&
+             copy_side_files(model->source, manifest->folder.text, err) &&
+             write_part(&copy, &manifest->trunk_checksum, err);
+    else if (ok && copy.tensors.size > 0)
+        ok = write_part(&copy, &manifest->added_checksums[part], err);
     copy_free(&copy);
     return ok;
 }
 
-bool trunk_checksum(const char *folder, uint64_t *checksum, struct error *err)
+bool trunk_is_sound(const struct manifest *manifest)
 {
-    struct path path;
-    uint64_t size, hash = 0;
-    int fd =
-        path_format(&path, err, "%s/" TRUNK_FILE, folder) ? file_open(path.text, &size, err) : -1;
-    if (fd < 0)
-        return false;
-    uint8_t *block = calloc(1, MIB);
-    bool ok = block || error_no_memory(err, "checking the trunk");
-    uint64_t zero_hash = ok ? hash_bytes(0, block, MIB) : 0;
-    for (uint64_t at = 0; ok && at < size; at += MIB) {
-        size_t step = min_size(MIB, size - at);
-        uint64_t block_hash = zero_hash;
-        if (!file_is_hole(fd, at, MIB)) {
-            ok = file_read_at(fd, path.text, at, block, step, err);
-            block_hash = hash_bytes(0, block, step);
-        }
-        hash = hash_bytes(hash, &block_hash, sizeof block_hash);
+    for (enum extra_kind part = 0; part <= WHOLE_TRUNK; part++) {
+        uint64_t found, recorded = part == WHOLE_TRUNK ? manifest->trunk_checksum
+                                                       : manifest->added_checksums[part];
+        struct error ignored;
+        if ((recorded || part == WHOLE_TRUNK) &&
+            (!file_checksum(manifest->folder.text, part_files[part], &found, &ignored) ||
+             found != recorded))
+            return false;
     }
-    free(block);
-    close(fd);
-    *checksum = hash | 1;
-    return ok;
+    return true;
 }

@@ -1,15 +1,22 @@
 /* The coordinator's part of a spread model: the tensors of the trunk and its extras as one
- * safetensors file, and the checkpoint's small files. */
+ * safetensors file, and the checkpoint's small files. An extra that comes later is a file of its
+ * own, so the trunk's is never replaced under a model that runs. */
 #pragma once
 
-#include "engine/models/model.h"
+#include "coordinator/spread/manifest.h"
+
+/* A `part` is this, or an extra that is to be added. */
+#define WHOLE_TRUNK EXTRA_COUNT
 
 /* What trunk_copy has still to write. */
-uint64_t trunk_copy_bytes_left(const struct model *model, const char *folder);
-/* Whether a copy would hold more than the folder's, which may lack the vision tower. */
-bool trunk_copy_has_more(const struct model *model, const char *folder);
-bool trunk_copy_was_begun(const char *folder);
-/* Resumes an interrupted copy. */
-bool trunk_copy(const struct model *model, const char *folder, struct error *err);
-/* Reads the whole file. The result is never 0. */
-bool trunk_checksum(const char *folder, uint64_t *checksum, struct error *err);
+uint64_t trunk_copy_bytes_left(const struct model *model, const struct manifest *manifest,
+                               enum extra_kind part);
+/* Whether the model has tensors of an extra that no file in the record holds. */
+bool trunk_copy_lacks(const struct model *model, const struct manifest *manifest,
+                      enum extra_kind kind);
+/* Resumes an interrupted copy, and gives the record its checksum, but does not save that. The whole
+ * trunk takes the place of added files, and has the drafter only if the record has its banks. */
+bool trunk_copy(const struct model *model, struct manifest *manifest, enum extra_kind part,
+                struct error *err);
+/* Reads all of every file in the record. */
+bool trunk_is_sound(const struct manifest *manifest);

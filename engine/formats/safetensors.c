@@ -132,6 +132,17 @@ static bool mark_shard(const struct source *source, const char *name, bool *want
     return true;
 }
 
+static bool mark_single_file(const struct source *source, bool *wanted, struct error *err)
+{
+    static const char *const added[] = {SAFETENSORS_ADDED_DRAFTER, SAFETENSORS_ADDED_TOWER};
+    for (size_t i = 0; i < COUNT_OF(added); i++) {
+        const struct source_file *file = source_find(source, added[i]);
+        if (file)
+            wanted[file - source->files] = true;
+    }
+    return mark_shard(source, SINGLE_FILE, wanted, err);
+}
+
 /* Only the shards' names are wanted from the index. The largest indexes list half a million
  * tensors, and as a JSON tree would take more memory than a worker may use in all, so the names
  * are picked out of the text: they are the strings that end in the suffix. */
@@ -188,7 +199,7 @@ bool safetensors_list(struct checkpoint *checkpoint, struct error *err)
     bool *wanted = calloc(source->n_files + 1, sizeof *wanted);
     if (!wanted)
         return error_no_memory(err, "the list of shards");
-    bool ok = source_find(source, SINGLE_FILE)  ? mark_shard(source, SINGLE_FILE, wanted, err)
+    bool ok = source_find(source, SINGLE_FILE)  ? mark_single_file(source, wanted, err)
               : source_find(source, INDEX_FILE) ? mark_indexed_shards(source, wanted, err)
                                                 : mark_numbered_shards(source, wanted, err);
     for (size_t i = 0; ok && i < source->n_files; i++)

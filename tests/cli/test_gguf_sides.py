@@ -197,15 +197,15 @@ def test_the_sides_may_have_drafters_of_different_sizes(whole, plain, tmp_path):
             assert_same_bits(run(here, *ON, *using(started), tokens=PROMPT), plain)
 
 
-def test_a_spread_keeps_both_and_an_older_one_gains_the_tower(seen, shimmer_home, tmp_path):
+def test_a_spread_keeps_both_and_an_older_one_gains_them(seen, shimmer_home, tmp_path):
     folder = folder_of(tmp_path / "model", MAIN)
     spread(folder, None, name="older")
     config = (shimmer_home / "models/older/config.json").read_bytes()
     assert "spread without its vision tower" in why_blind("older")
     folder_of(folder, TOWER, DSPARK)
-    assert spread(folder, None, name="older") == 0
+    assert 0 < spread(folder, None, name="older") < 0.5
     spread(folder, None, "--local-workers", 2)
     shutil.rmtree(folder)
     assert_has_both("tiny", seen)
-    assert_same_bits(look("older"), seen)
+    assert_has_both("older", seen)
     assert (shimmer_home / "models/tiny/config.json").read_bytes() == config

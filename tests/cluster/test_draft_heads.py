@@ -155,13 +155,13 @@ def test_only_one_side_may_have_the_head(tmp_path):
         assert answer.report["drafted"] == 0
 
 
-def test_a_spread_without_extras_keeps_its_slices_and_gains_the_tower(shimmer_home, tmp_path):
+def test_a_spread_without_extras_keeps_its_slices_and_gains_them(shimmer_home, tmp_path):
     record = shimmer_home / "models" / "tiny" / "spread.json"
     picture = "-p", "What is this?", "--image", DEEPSEEK / "image-small.png"
     spread(without(DEEPSEEK, tmp_path / "bare", *EXTRAS), None)
     assert "shimmer spread CHECKPOINT" in refusal("run", "tiny", *picture)
-    assert spread(DEEPSEEK, None) == 0
-    assert json.loads(record.read_text())["format"] == 1
+    assert 0 < spread(DEEPSEEK, None) < 0.5
+    assert json.loads(record.read_text())["format"] == 2
     assert_same_bits(run("tiny", *ON, *picture), run(DEEPSEEK, *picture))
     shimmer("verify", "tiny")
 

@@ -48,10 +48,17 @@ def released_home(request, shimmer_home):
 def test_a_spread_model_runs_and_moves():
     expected = run(SPREAD, tokens=PROMPT)
     assert_same_bits(run("tiny", "--draft", "on", tokens=PROMPT), expected)
-    assert spread(SPREAD, None, "--local-workers", 2) == 0
-    assert 0 < spread(SPREAD, None, "--local-workers", 3) < 0.5
+    assert 0 < spread("tiny", None, "--local-workers", 3) < 0.5
     shimmer("verify", "tiny")
     assert_same_bits(run("tiny", "--draft", "on", tokens=PROMPT), expected)
+
+
+def test_a_spread_model_gains_its_head():
+    assert spread(SPREAD, None) == pytest.approx(1 / 3, abs=0.01)
+    shimmer("verify", "tiny")
+    there, here = (run(each, "--draft", "on", tokens=PROMPT, n=8) for each in ("tiny", SPREAD))
+    assert_same_bits(there, here)
+    assert there.report["drafted"] == here.report["drafted"] > 0
 
 
 @pytest.mark.parametrize("model", SERVED, ids=name_of)

@@ -116,8 +116,8 @@ static double deal(struct cluster *cluster)
     struct error err;
     size_t size = cluster->n_cells * MOST_TARGETS * MOST_COPIES;
     uint64_t *wanted = test_calloc(size, sizeof *wanted), sent = 0;
-    if (!copies_deal(&cluster->placement, cluster->banks, N_BANKS, cluster->n_copies, cluster->held,
-                     wanted, &err))
+    if (!copies_deal(&cluster->placement, cluster->banks, N_BANKS, 0, cluster->n_copies,
+                     cluster->held, wanted, &err))
         fail_msg("%s", err.message);
     for (size_t at = 0; at < size; at++)
         sent += slice_records_bytes(cluster->banks, wanted[at] & ~cluster->held[at]);

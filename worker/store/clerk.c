@@ -51,6 +51,7 @@ static bool on_status(struct clerk *clerk, const Wire__Request *request, struct 
     report->threads = (uint32_t)facts->n_threads;
     report->cache_bytes = facts->cache_bytes;
     report->in_place = (char *)facts->in_place;
+    report->has_adds_banks = report->adds_banks = true;
     report->drives = drives;
     for (; report->n_drives < facts->store->n_drives; report->n_drives++) {
         drives[report->n_drives] =
@@ -87,8 +88,7 @@ static bool on_create(struct clerk *clerk, const Wire__Request *request, struct 
 
 static bool on_inventory(struct clerk *clerk, const Wire__Request *request, struct errand *errand)
 {
-    return desk_inventory(&clerk->desk, request->inventory->spread_id, &errand->payload,
-                          &errand->err);
+    return desk_inventory(&clerk->desk, request->inventory, &errand->payload, &errand->err);
 }
 
 static bool on_begin(struct clerk *clerk, const Wire__Request *request, struct errand *errand)
@@ -140,7 +140,7 @@ static bool on_remove(struct clerk *clerk, const Wire__Request *request, struct 
 
 static bool on_sweep(struct clerk *clerk, const Wire__Request *request, struct errand *errand)
 {
-    return desk_sweep(&clerk->desk, request->sweep->spread_id, &errand->err);
+    return desk_sweep(&clerk->desk, request->sweep, &errand->err);
 }
 
 static bool (*const handlers[])(struct clerk *, const Wire__Request *, struct errand *) = {

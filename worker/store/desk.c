@@ -99,27 +99,39 @@ static bool list_drive(struct desk *desk, const struct stored_model *model, stru
     return ok;
 }
 
-bool desk_inventory(struct desk *desk, uint64_t spread_id, struct buffer *held, struct error *err)
+/* The model with the banks that the request covers. */
+static bool find_model(const struct desk *desk, const Wire__ModelRef *ref, struct arena *arena,
+                       struct stored_model *model, struct error *err)
+{
+    if (!store_find_model(desk->store, ref->spread_id, arena, model, err))
+        return false;
+    if (!ref->added_banks)
+        model->n_banks -= model->n_added_banks;
+    return true;
+}
+
+bool desk_inventory(struct desk *desk, const Wire__ModelRef *ref, struct buffer *held,
+                    struct error *err)
 {
     desk_clear(desk);
     struct arena arena = {0};
     struct stored_model model;
-    bool ok = store_find_model(desk->store, spread_id, &arena, &model, err);
+    bool ok = find_model(desk, ref, &arena, &model, err);
     for (size_t drive = 0; ok && drive < desk->store->n_drives; drive++)
-        ok = store_model_folder(desk->store, drive, spread_id, &model.folder, err) &&
+        ok = store_model_folder(desk->store, drive, ref->spread_id, &model.folder, err) &&
              list_drive(desk, &model, held, err);
     arena_free(&arena);
     return ok;
 }
 
-bool desk_sweep(struct desk *desk, uint64_t spread_id, struct error *err)
+bool desk_sweep(struct desk *desk, const Wire__ModelRef *ref, struct error *err)
 {
     desk_clear(desk);
     struct arena arena = {0};
     struct stored_model model;
-    bool ok = store_find_model(desk->store, spread_id, &arena, &model, err);
+    bool ok = find_model(desk, ref, &arena, &model, err);
     for (size_t drive = 0; ok && drive < desk->store->n_drives; drive++) {
-        ok = store_model_folder(desk->store, drive, spread_id, &model.folder, err);
+        ok = store_model_folder(desk->store, drive, ref->spread_id, &model.folder, err);
         for (size_t bank = 0; ok && bank < model.n_banks; bank++)
             ok = bank_file_discard(&model, bank, err);
     }

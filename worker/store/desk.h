@@ -29,8 +29,9 @@ struct desk {
 /* Closes the open files and frees the memory. The desk can be used again. */
 void desk_clear(struct desk *desk);
 
-bool desk_inventory(struct desk *desk, uint64_t spread_id, struct buffer *held, struct error *err);
-bool desk_sweep(struct desk *desk, uint64_t spread_id, struct error *err);
+bool desk_inventory(struct desk *desk, const Wire__ModelRef *ref, struct buffer *held,
+                    struct error *err);
+bool desk_sweep(struct desk *desk, const Wire__ModelRef *ref, struct error *err);
 /* Makes a partial file for the slices in the payload, fills it from an earlier attempt and from
  * what the drive holds, and lists those still `needed`. */
 bool desk_begin(struct desk *desk, const Wire__BankRef *ref, const struct message *message,

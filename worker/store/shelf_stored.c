@@ -158,6 +158,7 @@ static bool stock(struct shelf *shelf, const struct store *store, struct stored_
     shelf->kind = &stored;
     shelf->handle = model->spread_id;
     shelf->fingerprint = model->fingerprint;
+    shelf->n_unasked_banks = model->n_added_banks;
     shelf->layout = arena_alloc(&shelf->arena, shelf->n_files, sizeof(struct bank_file));
     if (!shelf->layout)
         return error_no_memory(err, "the list of experts");

@@ -87,40 +87,59 @@ bool store_model_folder(const struct store *store, size_t drive, uint64_t spread
     return path_format(folder, err, "%s/%016" PRIx64, store->drives[drive].path, spread_id);
 }
 
+/* The banks after the first `n_original` are written as added ones. */
+static bool write_model(const struct store *store, size_t drive, const Wire__StoredModel *model,
+                        size_t n_original, struct error *err)
+{
+    Wire__StoredModel parted = *model;
+    parted.n_banks = n_original;
+    parted.n_added_banks = model->n_banks - n_original;
+    parted.added_banks = model->banks + n_original;
+    struct buffer file = {0};
+    struct model_header header;
+    size_t size = wire__stored_model__get_packed_size(&parted);
+    uint8_t *bytes = buffer_extend(&file, sizeof header + size);
+    if (!bytes)
+        return error_no_memory(err, "a model's description");
+    wire__stored_model__pack(&parted, bytes + sizeof header);
+    memcpy(header.magic, MODEL_MAGIC, sizeof header.magic);
+    header.checksum = hash_bytes(0, bytes + sizeof header, size);
+    memcpy(bytes, &header, sizeof header);
+    struct path folder, path;
+    bool ok = store_model_folder(store, drive, model->spread_id, &folder, err) &&
+              folder_create(folder.text, err) && path_format(&path, err, "%s/model", folder.text) &&
+              file_replace(path.text, file.data, file.size, err) && folder_sync(folder.text, err) &&
+              folder_sync(store->drives[drive].path, err);
+    buffer_free(&file);
+    return ok;
+}
+
 static bool create_on_drive(const struct store *store, size_t drive, const Wire__StoredModel *model,
-                            const struct buffer *file, struct arena *arena, struct error *err)
+                            const struct bank *banks, struct arena *arena, struct error *err)
 {
     struct stored_model stored;
-    if (store_load_model(store, drive, model->spread_id, arena, &stored, err))
-        return stored.fingerprint == model->fingerprint ||
-               error_set(err, ERROR_INVALID, "%s holds %s, not %.100s", stored.folder.text,
+    if (!store_load_model(store, drive, model->spread_id, arena, &stored, err))
+        return write_model(store, drive, model, model->n_banks, err);
+    if (stored.fingerprint != model->fingerprint)
+        return error_set(err, ERROR_INVALID, "%s holds %s, not %.100s", stored.folder.text,
                          stored.name, model->name);
-    struct path folder, path;
-    return store_model_folder(store, drive, model->spread_id, &folder, err) &&
-           folder_create(folder.text, err) && path_format(&path, err, "%s/model", folder.text) &&
-           file_replace(path.text, file->data, file->size, err) && folder_sync(folder.text, err) &&
-           folder_sync(store->drives[drive].path, err);
+    if (!banks_are_equal(stored.banks, banks, min_size(stored.n_banks, model->n_banks)))
+        return error_set(err, ERROR_INVALID,
+                         "%s holds %s with another draft head; give the checkpoint that that one "
+                         "came from",
+                         stored.folder.text, stored.name);
+    return model->n_banks <= stored.n_banks ||
+           write_model(store, drive, model, stored.n_banks - stored.n_added_banks, err);
 }
 
 bool store_create_model(const struct store *store, const Wire__StoredModel *model,
                         struct error *err)
 {
     struct arena arena = {0};
-    struct buffer file = {0};
-    struct model_header header;
-    size_t size = wire__stored_model__get_packed_size(model);
-    uint8_t *bytes = buffer_extend(&file, sizeof header + size);
-    bool ok = bytes ? banks_from_wire(model, &arena, err) != NULL
-                    : error_no_memory(err, "a model's description");
-    if (ok) {
-        wire__stored_model__pack(model, bytes + sizeof header);
-        memcpy(header.magic, MODEL_MAGIC, sizeof header.magic);
-        header.checksum = hash_bytes(0, bytes + sizeof header, size);
-        memcpy(bytes, &header, sizeof header);
-    }
+    const struct bank *banks = banks_from_wire(model, &arena, err);
+    bool ok = banks != NULL;
     for (size_t drive = 0; ok && drive < store->n_drives; drive++)
-        ok = create_on_drive(store, drive, model, &file, &arena, err);
-    buffer_free(&file);
+        ok = create_on_drive(store, drive, model, banks, &arena, err);
     arena_free(&arena);
     return ok;
 }
@@ -156,7 +175,8 @@ bool store_load_model(const struct store *store, size_t drive, uint64_t spread_i
         model->spread_id = spread_id;
         model->fingerprint = wire->fingerprint;
         model->name = arena_copy_text(arena, wire->name);
-        model->n_banks = wire->n_banks;
+        model->n_banks = wire->n_banks + wire->n_added_banks;
+        model->n_added_banks = wire->n_added_banks;
         model->banks = banks_from_wire(wire, arena, err);
         ok = model->banks && (model->name || error_no_memory(err, path.text));
     }

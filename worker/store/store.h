@@ -24,7 +24,7 @@ struct stored_model {
     struct path folder;
     uint64_t spread_id, fingerprint;
     const char *name;
-    size_t n_banks;
+    size_t n_banks, n_added_banks; /* all, and the last of those */
     const struct bank *banks;
 };
 
@@ -35,7 +35,7 @@ bool store_open(struct store *store, const struct text_list *paths, int64_t room
 /* It is named by the model's id, so that no text from the network ever becomes a path. */
 bool store_model_folder(const struct store *store, size_t drive, uint64_t spread_id,
                         struct path *folder, struct error *err);
-/* Gives every drive the model's description, unless it has it. */
+/* Gives every drive the model's description, or adds the banks that its own lacks. */
 bool store_create_model(const struct store *store, const Wire__StoredModel *model,
                         struct error *err);
 /* ERROR_NOT_FOUND if the drive lacks the model. */
