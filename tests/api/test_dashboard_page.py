@@ -11,7 +11,7 @@ from selenium.webdriver import ActionChains, Keys
 from selenium.webdriver.common.by import By
 
 from support.browser import chromium
-from support.checkpoints import DEEPSEEK
+from support.checkpoints import DEEPSEEK, copy
 from support.image_files import saved
 from support.scripted import scripted_model
 from support.server import serve
@@ -247,7 +247,7 @@ def hand_over(page, how, name, kind, data):
     return page.run(HAND_OVER, how, name, kind, list(data))
 
 
-def test_images_are_attached_shown_and_sent(page, server):
+def test_images_are_attached_shown_and_sent(page, server, tmp_path):
     photo, small = DEEPSEEK / "image.png", DEEPSEEK / "image-small.png"
     page.open(server.url)
     page.wait_for("#health", "Healthy")
@@ -255,7 +255,10 @@ def test_images_are_attached_shown_and_sent(page, server):
     assert hand_over(page, "drop", "a.png", "image/png", small.read_bytes())
     page.wait_for("#attach-error", "cannot see images")
 
-    with serve(DEEPSEEK, "--ctx", 128) as seeing:
+    # It samples by default, and an answer that happened to be empty would bring the images back.
+    greedy = copy(DEEPSEEK, tmp_path / "greedy")
+    (greedy / "generation_config.json").write_text('{"do_sample": false}')
+    with serve(greedy, "--ctx", 128) as seeing:
         page.open(seeing.url, width=360, height=700)
         page.wait_for("#composer button", "Attach")
         page.find("[type=file]").send_keys(f"{photo}\n{DEEPSEEK / 'config.json'}")
