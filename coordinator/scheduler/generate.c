@@ -15,7 +15,7 @@ static const float *feed_prompt(struct runner *runner, struct sequence *sequence
         return NULL;
     size_t settled = 0;
     if (sequence->fixed_bytes > 0 && !generation->last_turn) {
-        settled = left - min_size(left, UNSETTLED_TOKENS);
+        settled = max_size(settled_positions(prompt), done) - done;
         if (settled > 0 && !runner_feed(runner, sequence, ids, settled, generation->logits, err))
             return NULL;
         sequence_snapshot(sequence);

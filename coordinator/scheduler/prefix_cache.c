@@ -2,6 +2,7 @@
 
 #include "coordinator/scheduler/scheduler.h"
 #include "engine/base/log.h"
+#include "engine/models/images.h"
 
 #include <stdlib.h>
 
@@ -152,7 +153,12 @@ size_t shared_positions(const int32_t *a, size_t a_count, const int32_t *b, size
 
 size_t settled_positions(const struct tokens *prompt)
 {
-    return prompt->count - min_size(prompt->count, UNSETTLED_TOKENS);
+    size_t settled = prompt->count - min_size(prompt->count, UNSETTLED_TOKENS);
+    /* An image is never spelled anew, and to resume inside one takes its whole tower. */
+    for (size_t at = settled; at + 1 < prompt->count; at++)
+        if (is_image_position(prompt->ids[at]))
+            settled = at + 1;
+    return settled;
 }
 
 /* How much of a prompt a state serves, given the positions that they share. */

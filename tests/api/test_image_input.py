@@ -240,6 +240,15 @@ def test_the_cache_knows_an_image_by_its_content(uncached):
         assert reuse(client, BLUE) <= start
 
 
+def test_the_next_turn_resumes_after_an_image_that_ended_the_prompt(client, uncached):
+    first = user([text(AFTER), image_url(png([9, 8, 7]))])
+    image_end = ask(client, first).usage.prompt_tokens - len(["<｜Assistant｜>", "</think>"])
+    second = [*first, {"role": "assistant", "content": "No"}, *user(BEFORE)]
+    reply = ask(client, second)
+    assert cached(reply) >= image_end
+    assert scores(reply) == scores(ask(uncached, second))
+
+
 def test_answers_together_equal_those_alone(uncached):
     chats = [question(data) for data in (RED, PHOTO, GREEN, RED)]
     chats += [user(BEFORE), tool_chat(("b", BLUE), ("a", PHOTO))]
