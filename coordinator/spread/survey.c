@@ -17,6 +17,7 @@
  * measurement does not move slices for nothing. */
 #define ALIKE 1.12
 #define MAX_LINK_PROBE_BYTES (16 * MIB)
+#define LINK_PROBE_S 0.25
 
 static bool ask_status(struct links *links, size_t worker, const void *payload, size_t size,
                        struct error *err)
@@ -188,8 +189,11 @@ static bool measure_link(struct survey *survey, struct links *links, size_t n_wo
     }
     for (size_t size = 256 * KIB; ok && size <= MAX_LINK_PROBE_BYTES; size *= 4) {
         ok = time_exchange(links, n_workers, payload, size / n_workers, &seconds, err);
+        /* Once more, or one hiccup would leave the model on a single worker for good. */
+        if (ok && seconds > LINK_PROBE_S)
+            ok = time_exchange(links, n_workers, payload, size / n_workers, &seconds, err);
         survey->link_bytes_per_s = (double)size / seconds;
-        if (seconds > 0.25)
+        if (seconds > LINK_PROBE_S)
             break;
     }
     free(payload);

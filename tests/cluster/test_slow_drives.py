@@ -2,18 +2,22 @@
 
 import contextlib
 import os
+import socket
 import subprocess
+import time
 
 import pytest
 
 from support.checkpoints import PROMPT, QWEN
 from support.faults import FAIL, STALL, drive_in
+from support.relay import Relay
 from support.runs import assert_same_bits, error_in, run
 from support.stores import shares, spread
 from support.workers import (
     PATIENCE_S,
     endless_model,
     mid_answer,
+    storing,
     wait_for_output,
     worker,
 )
@@ -68,3 +72,22 @@ def test_a_worker_ten_times_slower_gets_almost_no_share(tmp_path):
         spread(QWEN, workers)
         assert shares()[1] < 0.05
         assert_same_bits(run("tiny", tokens=PROMPT), run(QWEN, tokens=PROMPT))
+
+
+class Hiccup(Relay):
+    """Stands still once, at the first large message: the probe of the link."""
+
+    has_paused = False
+
+    def forward(self, end, other):
+        if not self.has_paused and len(end.recv(1 << 16, socket.MSG_PEEK)) > 4096:
+            self.has_paused = True
+            time.sleep(0.3)
+        return super().forward(end, other)
+
+
+def test_a_hiccup_of_the_network_does_not_decide_the_shares(tmp_path):
+    with storing(tmp_path, 3) as (first, *others), Hiccup(first) as relay:
+        spread(QWEN, [relay, *others])
+        assert relay.has_paused
+        assert shares() == pytest.approx([1 / 3] * 3, abs=0.03)
