@@ -10,7 +10,9 @@ enum {
     SIGNATURE_BYTES = 8,
     CHUNK_HEAD_BYTES = 8,
     CHUNK_FRAME_BYTES = 12,
-    DEFLATE_MAX_RATIO = 1032
+    DEFLATE_MAX_RATIO = 1032,
+    MOST_PACKED_PIXEL_BYTES = 15, /* eight bytes, each in the longest code */
+    SPARE_BYTES = 64 * 1024,      /* for headers, read-ahead and a small surplus */
 };
 
 /* The orientation comes early in metadata, so no more than this is unpacked. */
@@ -142,6 +144,7 @@ static bool walk(struct span rest, struct picture *picture, struct contents *con
  * their number, their faults and what they would unpack to cannot matter. */
 struct stream {
     struct span piece, rest;
+    size_t allowance; /* of the chunks' data, until the next row */
 };
 
 static bool stream_read(struct stream *stream, uint8_t *out, size_t size)
@@ -152,8 +155,10 @@ static bool stream_read(struct stream *stream, uint8_t *out, size_t size)
             if (!next_chunk(&stream->rest, &chunk))
                 return false;
             if (is_type(&chunk, "IHDR") || is_type(&chunk, "PLTE") || is_type(&chunk, "IDAT") ||
-                is_type(&chunk, "IEND"))
+                is_type(&chunk, "IEND")) {
                 stream->piece = chunk.whole;
+                stream->allowance += CHUNK_FRAME_BYTES;
+            }
         }
         size_t part = min_size(size, stream->piece.size);
         out = mempcpy(out, stream->piece.bytes, part);
@@ -165,8 +170,12 @@ static bool stream_read(struct stream *stream, uint8_t *out, size_t size)
 
 static void feed_library(png_structp decoder, png_bytep out, size_t size)
 {
-    if (!stream_read(png_get_io_ptr(decoder), out, size))
+    struct stream *stream = png_get_io_ptr(decoder);
+    if (!stream_read(stream, out, size))
         png_error(decoder, "it ends early");
+    if (size > stream->allowance)
+        png_error(decoder, "far more data than its size needs");
+    stream->allowance -= size;
 }
 
 static void on_error(png_structp decoder, const char *message)
@@ -203,9 +212,14 @@ static bool read_rows(png_structp decoder, png_infop info, const struct picture 
     png_read_update_info(decoder, info);
     assert(png_get_rowbytes(decoder, info) == 3 * picture->width);
     png_set_error_fn(decoder, png_get_error_ptr(decoder), on_error, on_row_warning);
-    for (int pass = 0; pass < n_passes; pass++)
-        for (size_t y = 0; y < picture->height; y++)
+    struct stream *stream = png_get_io_ptr(decoder);
+    for (int pass = 0; pass < n_passes; pass++) {
+        for (size_t y = 0; y < picture->height; y++) {
+            /* With the last row the library unpacks all that follows it, which can take minutes. */
+            stream->allowance = MOST_PACKED_PIXEL_BYTES * picture->width + SPARE_BYTES;
             png_read_row(decoder, picture->rgb + 3 * picture->width * y, NULL);
+        }
+    }
     return true;
 }
 
@@ -213,7 +227,8 @@ static bool read_pixels(struct span file, struct survey *survey, struct error *e
 {
     struct picture *picture = &survey->picture;
     struct stream stream = {{file.bytes, SIGNATURE_BYTES},
-                            {file.bytes + SIGNATURE_BYTES, file.size - SIGNATURE_BYTES}};
+                            {file.bytes + SIGNATURE_BYTES, file.size - SIGNATURE_BYTES},
+                            file.size};
     picture->rgb = malloc(max_size(3 * picture->width * picture->height, 1));
     png_structp decoder =
         png_create_read_struct(PNG_LIBPNG_VER_STRING, err, on_error, on_header_warning);

@@ -39,13 +39,25 @@ def slowest_png() -> bytes:
 
 
 def slowest_jpeg() -> bytes:
-    """Four whole components, and the most scans. Those added refine every coefficient."""
+    """Four whole components, and the most scans, nearly all of which refine every coefficient."""
     file = photo(LARGEST_COSTLY, "CMYK", 16, progressive=True, quality=50)
-    # The table's one code, a zero bit, says that 2^14 blocks have no new coefficient.
-    table = segment(0xC4, b"\x10\1" + bytes(15) + b"\xe0")
-    scan = segment(0xDA, b"\1C\0\1\x3f\x10") + bytes(1 << 20)
-    # Padding draws the one warning that the library gives, ahead of those for repeated scans.
-    return bytes(file[:-2] + bytes(64) + table + scan * (32 - file.count(b"\xff\xda")) + file[-2:])
+    # Each table has one code, a zero bit: the same mean, or 2^14 blocks with no new coefficient.
+    codes = (0x00, 0), (0x10, 0xE0)
+    tables = b"".join(segment(0xC4, bytes([kind, 1, *bytes(15), code])) for kind, code in codes)
+    scans = [segment(0xDA, b"\4C\0M\0Y\0K\0\0\0\0") + bytes(600_000)]
+    for bit in range(7, -1, -1):
+        bits = bit if bit == 7 else (bit + 1) << 4 | bit
+        scans += [segment(0xDA, bytes([1, ink, 0, 1, 63, bits])) + bytes(1000) for ink in b"CMYK"]
+    return bytes(file[: file.index(b"\xff\xda")] + tables + b"".join(scans[:32]) + file[-2:])
+
+
+def bottomless_png() -> bytes:
+    """Its stream goes on after the last row, for 30 GB."""
+    packer = zlib.compressobj(9)
+    first, further = (
+        packer.compress(bytes(30 << 20)) + packer.flush(zlib.Z_FULL_FLUSH) for _ in "12"
+    )
+    return bytes(png_of((65500, 1), first + further * 1000))
 
 
 def files() -> Iterator[tuple[str, bytes]]:
@@ -59,6 +71,7 @@ def files() -> Iterator[tuple[str, bytes]]:
         patched(ordinary, b"\xff\xc0", 5, struct.pack(">HH", 65500, 65500)),
     )
     yield "a PNG that claims 70 megapixels", png_of(LARGEST_COSTLY, zlib.compress(bytes(100)))
+    yield "a PNG with 30 GB after its rows", bottomless_png()
     yield "200 megapixel CMYK JPEG", photo(LARGEST, "CMYK", 16, quality=50)
     yield "70 megapixel CMYK JPEG, 32 scans", slowest_jpeg()
     yield "70 megapixel 16-bit RGBA PNG", slowest_png()

@@ -200,6 +200,16 @@ def test_a_surplus_in_a_png_is_passed_over_and_hides_no_damage(decode):
     }
     check_refusals(decode, {name: (file, "data check") for name, file in wrong_sums.items()})
 
+    endless = png_of((4, 4), zlib.compress(rows + bytes(100_000), level=0))
+    check_refusals(decode, {"endless": (endless, "far more data")})
+
+
+def test_the_widest_row_of_noise_fits_even_in_tiny_chunks(decode):
+    packed = zlib.compress(b"\0" + np.random.default_rng(0).bytes(8 * 65500))
+    rest = b"".join(chunk(b"IDAT", packed[at : at + 4]) for at in range(4, len(packed), 4))
+    files = {"wide": png_of((65500, 1), packed[:4], colour=6, depth=16, after=rest)}
+    check_pixels(decode(files), files.get)
+
 
 def test_broken_metadata_costs_only_itself(decode):
     bad_exif = [exif(6)[:size] for size in range(34)]
