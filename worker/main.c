@@ -185,11 +185,12 @@ static bool start(struct worker *worker, const struct worker_options *options, s
     worker->catalog.prefetch = &worker->prefetch;
     if (!open_models(worker, options, err))
         return false;
-    log_info("%s kernels on %zu threads, and a cache of %s", compute_isa(worker->compute),
-             pool_size(worker->prefetch.pool), size_text(cache_bytes).text);
+    size_t n_threads = pool_size(worker->prefetch.pool);
+    log_info("%s kernels on %zu thread%s, and a cache of %s", compute_isa(worker->compute),
+             n_threads, n_threads == 1 ? "" : "s", size_text(cache_bytes).text);
 
     const struct worker_facts facts = {&worker->store, options->model, compute_isa(worker->compute),
-                                       pool_size(worker->prefetch.pool), cache_bytes};
+                                       n_threads, cache_bytes};
     worker->clerk = clerk_new(&facts, err);
 
     char bound[128];

@@ -133,9 +133,9 @@ static void describe_worker(struct output *out, const struct inspection *inspect
     }
     /* A local worker was started just now, to be asked; its settings say nothing. */
     if (!local_worker_number(name))
-        buffer_printf(&out->text, "; release %s, %s on %u threads, a cache of %s",
+        buffer_printf(&out->text, "; release %s, %s on %u thread%s, a cache of %s",
                       printable(report->release).text, printable(report->isa).text, report->threads,
-                      size_text(report->cache_bytes).text);
+                      report->threads == 1 ? "" : "s", size_text(report->cache_bytes).text);
     buffer_append_text(&out->text, "\n");
     add_string(out, ", ", "release", report->release);
     if (report->in_place) {
