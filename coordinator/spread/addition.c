@@ -97,8 +97,13 @@ static void forgo(struct spread *spread, enum extra_kind kind, const struct erro
 void addition_choose(struct spread *spread)
 {
     struct manifest *manifest = spread->manifest;
-    if (!spread->has_experts)
+    if (!spread->has_experts) {
+        if (manifest->is_adding)
+            log_warning("the drafter or vision tower of %s stays partly added; `shimmer spread "
+                        "CHECKPOINT --name %s` finishes that",
+                        manifest->name, manifest->name);
         return;
+    }
     bool lacks_banks = spread->model->n_draft_banks > manifest->n_draft_banks;
     if (!spread->request->origin && !manifest->is_adding) {
         if (lacks_banks)

@@ -12,6 +12,8 @@ static bool introduce_model(struct holders *holders, size_t n_workers, struct er
     Wire__StoredModel model = WIRE__STORED_MODEL__INIT;
     model.fingerprint = manifest->fingerprint;
     model.name = (char *)manifest->name;
+    model.draft_banks = (uint32_t)manifest->n_draft_banks;
+    model.has_draft_banks = model.draft_banks > 0;
     model.banks = arena_alloc(&holders->arena, manifest->n_banks, sizeof(Wire__Bank *));
     if (holders->arena.failed)
         return error_no_memory(err, "the model's description");

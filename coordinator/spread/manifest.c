@@ -1,6 +1,7 @@
 #include "coordinator/spread/manifest.h"
 
 #include "engine/base/json.h"
+#include "engine/formats/safetensors.h"
 
 #include <ctype.h>
 #include <fcntl.h>
@@ -241,10 +242,19 @@ bool manifest_save(const struct manifest *manifest, struct error *err)
 
 bool manifest_check_complete(const struct manifest *manifest, struct error *err)
 {
-    return manifest->complete ||
-           error_set(err, ERROR_INVALID,
-                     "%s is only partly spread; `shimmer spread %s` resumes where it stopped",
-                     manifest->name, manifest->name);
+    if (!manifest->complete)
+        return error_set(err, ERROR_INVALID,
+                         "%s is only partly spread; `shimmer spread %s` resumes where it stopped",
+                         manifest->name, manifest->name);
+    /* The record's banks are the drafter's too, so the model does not open without it. */
+    struct path path;
+    return !manifest->added_checksums[EXTRA_DRAFTER] ||
+           (path_format(&path, err, "%s/" SAFETENSORS_ADDED_DRAFTER, manifest->folder.text) &&
+            (path_exists(path.text) ||
+             error_set(err, ERROR_NOT_FOUND,
+                       "%.500s is missing; copy it with the rest of the folder, or run `shimmer "
+                       "verify %s --repair`",
+                       path.text, manifest->name)));
 }
 
 int manifest_lock(const char *folder, struct error *err)

@@ -63,7 +63,7 @@ bool manifest_exists(const char *folder);
 struct manifest *manifest_load(const char *folder, struct error *err);
 struct manifest *manifest_load_named(const char *name, struct error *err);
 bool manifest_save(const struct manifest *manifest, struct error *err);
-/* Fails, saying how to finish, unless the model is complete. */
+/* Fails, saying how to finish, unless the model is complete and has its drafter's file. */
 bool manifest_check_complete(const struct manifest *manifest, struct error *err);
 
 /* Keeps others from changing the model until the descriptor is closed. Returns it, or -1. */

@@ -219,6 +219,21 @@ static bool check_trunk_room(struct spread *spread, struct error *err)
                      size_text(spread->trunk_bytes).text, folder, size_text(free_bytes).text);
 }
 
+/* A worker that has been introduced to the drafter's banks and does not list them cannot. */
+static bool check_workers_take_head(const struct spread *spread, struct error *err)
+{
+    const struct manifest *manifest = spread->manifest;
+    for (size_t i = 0; i < spread->holders.count; i++) {
+        const struct holder *holder = &spread->holders.items[i];
+        if (holder->worker < manifest->n_staying && holder->lacks_draft_banks)
+            return error_set(err, ERROR_UNSUPPORTED,
+                             "worker %s is of a release that sees its store of %s without the "
+                             "model's own drafter; upgrade it, and run this again",
+                             manifest->workers.names[holder->worker], manifest->name);
+    }
+    return true;
+}
+
 static bool check_slices_are_to_be_had(const struct spread *spread, struct error *err)
 {
     uint64_t missing = spread->has_experts ? 0 : holders_census(&spread->holders).missing_bytes;
@@ -293,8 +308,8 @@ static bool run(struct spread *spread, struct error *err)
     if ((spread->is_new && !manifest_save(manifest, err)) ||
         !holders_list(&spread->holders, spread->crew.links, &spread->survey, manifest,
                       manifest->n_staying, err) ||
-        !check_slices_are_to_be_had(spread, err) || !allot_slices(spread, err) ||
-        !manifest_save(manifest, err))
+        !check_workers_take_head(spread, err) || !check_slices_are_to_be_had(spread, err) ||
+        !allot_slices(spread, err) || !manifest_save(manifest, err))
         return false;
     /* A copy that is given up may be the only sound one. */
     bool repair = spread->request->repair || manifest->n_stored_copies > manifest->n_copies;

@@ -286,18 +286,41 @@ static bool is_side_file(const struct source_file *file)
     return false;
 }
 
-static bool copy_side_files(struct source *source, const char *folder, struct error *err)
+/* An added file that stays needs the small files that describe it. */
+static bool copy_side_files(struct source *source, const struct manifest *manifest,
+                            struct error *err)
 {
-    bool ok = true;
-    for (size_t i = 0; ok && i < source->n_files; i++)
-        if (is_side_file(&source->files[i]))
-            ok = source_save(source, source->files[i].name, JSON_MAX_FILE_BYTES, folder, err);
-    return ok;
+    const char *folder = manifest->folder.text;
+    bool replaces = bytes_are_zero(manifest->added_checksums, sizeof manifest->added_checksums);
+    for (size_t i = 0; i < source->n_files; i++) {
+        const char *name = source->files[i].name;
+        struct path path;
+        if (!is_side_file(&source->files[i]))
+            continue;
+        if (!path_format(&path, err, "%s/%s", folder, name) ||
+            ((replaces || !path_exists(path.text)) &&
+             !source_save(source, name, JSON_MAX_FILE_BYTES, folder, err)))
+            return false;
+    }
+    return true;
 }
 
-static bool remove_added_files(struct manifest *manifest, struct error *err)
+static bool part_is_sound(const struct manifest *manifest, enum extra_kind part)
+{
+    uint64_t found,
+        recorded = part == WHOLE_TRUNK ? manifest->trunk_checksum : manifest->added_checksums[part];
+    struct error ignored;
+    return recorded && file_checksum(manifest->folder.text, part_files[part], &found, &ignored) &&
+           found == recorded;
+}
+
+/* A sound one stays if the checkpoint has nothing to put in its place. */
+static bool remove_added_files(const struct model *model, struct manifest *manifest,
+                               struct error *err)
 {
     for (enum extra_kind kind = 0; kind < EXTRA_COUNT; kind++) {
+        if (!model->extras[kind].weights && part_is_sound(manifest, kind))
+            continue;
         struct path path;
         if (!path_format(&path, err, "%s/%s", manifest->folder.text, part_files[kind]))
             return false;
@@ -314,8 +337,8 @@ bool trunk_copy(const struct model *model, struct manifest *manifest, enum extra
     struct copy copy = {model, manifest, part, .block = malloc(BLOCK_BYTES)};
     bool ok = (copy.block || error_no_memory(err, "copying the trunk")) && lay_out(&copy, err);
     if (ok && part == WHOLE_TRUNK)
-        ok = remove_added_files(manifest, err) &&
-             copy_side_files(model->source, manifest->folder.text, err) &&
+        ok = remove_added_files(model, manifest, err) &&
+             copy_side_files(model->source, manifest, err) &&
              write_part(&copy, &manifest->trunk_checksum, err);
     else if (ok && copy.tensors.size > 0)
         ok = write_part(&copy, &manifest->added_checksums[part], err);
@@ -325,14 +348,8 @@ bool trunk_copy(const struct model *model, struct manifest *manifest, enum extra
 
 bool trunk_is_sound(const struct manifest *manifest)
 {
-    for (enum extra_kind part = 0; part <= WHOLE_TRUNK; part++) {
-        uint64_t found, recorded = part == WHOLE_TRUNK ? manifest->trunk_checksum
-                                                       : manifest->added_checksums[part];
-        struct error ignored;
-        if ((recorded || part == WHOLE_TRUNK) &&
-            (!file_checksum(manifest->folder.text, part_files[part], &found, &ignored) ||
-             found != recorded))
+    for (enum extra_kind kind = 0; kind < EXTRA_COUNT; kind++)
+        if (manifest->added_checksums[kind] && !part_is_sound(manifest, kind))
             return false;
-    }
-    return true;
+    return part_is_sound(manifest, WHOLE_TRUNK);
 }

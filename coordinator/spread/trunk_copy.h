@@ -15,7 +15,8 @@ uint64_t trunk_copy_bytes_left(const struct model *model, const struct manifest 
 bool trunk_copy_lacks(const struct model *model, const struct manifest *manifest,
                       enum extra_kind kind);
 /* Resumes an interrupted copy, and gives the record its checksum, but does not save that. The whole
- * trunk takes the place of added files, and has the drafter only if the record has its banks. */
+ * trunk takes the place of added files, but for a sound one whose extra the model lacks. It has the
+ * drafter only if the record has its banks. */
 bool trunk_copy(const struct model *model, struct manifest *manifest, enum extra_kind part,
                 struct error *err);
 /* Reads all of every file in the record. */

@@ -85,6 +85,8 @@ def test_impossible_models_are_refused(target, tmp_path):
         model(),
         model(*[bank()] * 1025),
         model(*[bank(experts=16384)] * 65),
+        model(bank()) | {6: 1},
+        model(bank()) | {6: U32},
         model(bank(), spread_id=0),
         model(bank(), spread_id=target.id),
         model(bank(), name=b"x" * 3_000_000),

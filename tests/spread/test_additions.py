@@ -14,6 +14,7 @@ from support.completions import NO_CACHE, complete
 from support.heads import draft, without
 from support.hub import Hub
 from support.programs import FIXTURES, SHIMMER, shimmer
+from support.relay import Relay
 from support.runs import assert_same_bits, refusal, run
 from support.server import serve
 from support.stores import bank_files, flip_byte, spread, status
@@ -109,6 +110,68 @@ def test_the_head_moves_and_is_repaired(bare, folder, shimmer_home):
     assert_runs(True)
 
 
+def test_a_store_that_is_refilled_serves_an_older_record(bare, folder, shimmer_home):
+    spread(bare, None)
+    shutil.copytree(folder, folder.parent / "older")
+    spread(HY3, None)
+    shutil.rmtree(shimmer_home / "stores" / "local-1")
+    (folder / "shimmer-drafter.safetensors").unlink()
+    assert "shimmer-drafter.safetensors is missing" in refusal("run", "tiny", "--tokens", 1)
+    shimmer("verify", "tiny", "--repair")
+    assert_runs(False, "older")
+    assert_runs(True)
+
+
+@pytest.mark.parametrize("order", ["ab", "ba"])
+def test_a_drive_that_was_away_hides_no_head(order, bare, tmp_path):
+    with worker(None, "--store", tmp_path / "a") as first:
+        spread(bare, [first])
+        stored = next(tmp_path.glob("a/*/model")).parent
+        shutil.copytree(stored, tmp_path / "b" / stored.name)
+        spread(HY3, None)
+    stores = [each for name in order for each in ("--store", tmp_path / name)]
+    with worker(None, *stores, listen=first.address):
+        assert_runs(True)
+
+
+class EarlierRelease(Relay):
+    """Once it has the model's `id`, its worker is never asked to list added banks."""
+
+    id = None
+
+    def forward(self, end, other):
+        with contextlib.suppress(ConnectionError):
+            data = end.recv(1 << 16)
+            asked, unasked = (self.id + b"\x10\1", self.id + b"\x10\0") if self.id else (b"", b"")
+            other.sendall(data.replace(asked, unasked))
+            return bool(data)
+        return False
+
+
+def test_a_worker_that_cannot_list_the_head_is_named_before_a_move(folder, tmp_path):
+    with storing(tmp_path, 2) as (first, second), EarlierRelease(second) as earlier:
+        spread(HY3, [first])
+        record = (folder / "spread.json").read_text()
+        earlier.id = int(json.loads(record)["id"], 16).to_bytes(8, "little")
+        message = refusal("spread", "tiny", *using(earlier))
+        assert earlier.address in message and "upgrade it" in message
+        assert (folder / "spread.json").read_text() == record
+
+
+def test_a_repair_keeps_a_tower_that_the_checkpoint_lacks(folder, tmp_path):
+    bare = without(DEEPSEEK, tmp_path / "bare", *EXTRAS)
+    with editing_json(bare / "config.json") as config:
+        del config["vision_config"]
+    spread(bare, None)
+    spread(without(DEEPSEEK, tmp_path / "seeing", "mtp."), None)
+    before = run("tiny", *PICTURE)
+    flip_byte(folder / "model.safetensors", -1)
+    spread(bare, None, "--repair")
+    assert_same_bits(run("tiny", *PICTURE), before)
+    flip_byte(folder / "shimmer-tower.safetensors", -1)
+    assert "damaged trunk" in refusal("verify", "tiny")
+
+
 @contextlib.contextmanager
 def paused_addition(monkeypatch, tmp_path):
     """A `spread` from the Hub that has begun the head's bank, and a function that resumes it."""
@@ -146,6 +209,11 @@ def test_a_killed_addition_loses_nothing_and_resumes(bare, folder, monkeypatch, 
         stack.enter_context(worker(None, "--store", tmp_path / "0", listen=workers[0].address))
         assert_runs(False)
         assert "`shimmer spread tiny` resumes" in shimmer("status", "tiny").stdout
+        with editing_json(folder / "spread.json") as record:
+            source, record["source"] = record["source"], "/nowhere"
+        assert "stays partly added" in shimmer("spread", "tiny").stderr
+        with editing_json(folder / "spread.json") as record:
+            record["source"] = source
         assert spread("tiny", None) == HEAD_SHARE
         assert not status("tiny")["adding"]
         assert_runs(True)

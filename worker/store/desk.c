@@ -261,12 +261,27 @@ bool desk_get(struct desk *desk, Wire__Slices *slices, uint64_t checksums[BANK_M
            records_pack(&records, file->bank, slices->slices, slices, checksums, payload, err);
 }
 
+/* Whether the bank was added to the worker's other drives while this one was away. */
+static bool drive_missed_bank(const struct store *store, const Wire__BankRef *ref)
+{
+    struct arena arena = {0};
+    struct stored_model model;
+    struct error ignored;
+    bool missed = ref->drive < store->n_drives &&
+                  store_load_model(store, ref->drive, ref->spread_id, &arena, &model, &ignored) &&
+                  ref->bank >= model.n_banks &&
+                  store_find_model(store, ref->spread_id, &arena, &model, &ignored) &&
+                  ref->bank < model.n_banks;
+    arena_free(&arena);
+    return missed;
+}
+
 bool desk_verify(struct desk *desk, const Wire__BankRef *ref, Wire__Verified *verified,
                  struct error *damage, struct error *err)
 {
     struct open_bank *slot = take_slot(desk, ref, false, err);
     if (!slot)
-        return false;
+        return drive_missed_bank(desk->store, ref);
     const struct bank_file *file = &slot->file;
     slot->is_open =
         bank_file_open(&slot->file, &slot->model, ref->bank, false, &slot->arena, damage);

@@ -92,6 +92,7 @@ static bool write_model(const struct store *store, size_t drive, const Wire__Sto
                         size_t n_original, struct error *err)
 {
     Wire__StoredModel parted = *model;
+    parted.has_draft_banks = false;
     parted.n_banks = n_original;
     parted.n_added_banks = model->n_banks - n_original;
     parted.added_banks = model->banks + n_original;
@@ -119,7 +120,7 @@ static bool create_on_drive(const struct store *store, size_t drive, const Wire_
 {
     struct stored_model stored;
     if (!store_load_model(store, drive, model->spread_id, arena, &stored, err))
-        return write_model(store, drive, model, model->n_banks, err);
+        return write_model(store, drive, model, model->n_banks - model->draft_banks, err);
     if (stored.fingerprint != model->fingerprint)
         return error_set(err, ERROR_INVALID, "%s holds %s, not %.100s", stored.folder.text,
                          stored.name, model->name);
@@ -137,7 +138,8 @@ bool store_create_model(const struct store *store, const Wire__StoredModel *mode
 {
     struct arena arena = {0};
     const struct bank *banks = banks_from_wire(model, &arena, err);
-    bool ok = banks != NULL;
+    bool ok = banks && (model->draft_banks < model->n_banks ||
+                        error_set(err, ERROR_INVALID, "a model needs banks besides its drafter's"));
     for (size_t drive = 0; ok && drive < store->n_drives; drive++)
         ok = create_on_drive(store, drive, model, banks, &arena, err);
     arena_free(&arena);
@@ -187,10 +189,16 @@ bool store_load_model(const struct store *store, size_t drive, uint64_t spread_i
 bool store_find_model(const struct store *store, uint64_t spread_id, struct arena *arena,
                       struct stored_model *model, struct error *err)
 {
-    for (size_t drive = 0; drive < store->n_drives; drive++)
-        if (store_load_model(store, drive, spread_id, arena, model, err))
-            return true;
-    return error_set(err, ERROR_NOT_FOUND, "it no longer holds this model");
+    size_t most_banks = 0;
+    for (size_t drive = 0; drive < store->n_drives; drive++) {
+        struct stored_model own;
+        if (store_load_model(store, drive, spread_id, arena, &own, err) &&
+            own.n_banks > most_banks) {
+            *model = own;
+            most_banks = own.n_banks;
+        }
+    }
+    return most_banks > 0 || error_set(err, ERROR_NOT_FOUND, "it no longer holds this model");
 }
 
 bool store_remove_model(const struct store *store, uint64_t spread_id, struct error *err)

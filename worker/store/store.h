@@ -41,7 +41,8 @@ bool store_create_model(const struct store *store, const Wire__StoredModel *mode
 /* ERROR_NOT_FOUND if the drive lacks the model. */
 bool store_load_model(const struct store *store, size_t drive, uint64_t spread_id,
                       struct arena *arena, struct stored_model *model, struct error *err);
-/* The same from the first drive that has it. */
+/* The same from the drive that has it with the most banks, since one may have missed an addition.
+ */
 bool store_find_model(const struct store *store, uint64_t spread_id, struct arena *arena,
                       struct stored_model *model, struct error *err);
 bool store_remove_model(const struct store *store, uint64_t spread_id, struct error *err);
