@@ -54,12 +54,16 @@ static double slope_of(const struct draft_gauge *gauge, bool from_ram)
     return cost->n_timed > 0 ? cost->slope : usual_slope(from_ram);
 }
 
+static double load_of(const struct draft_gauge *gauge, bool from_ram, size_t n_rows)
+{
+    if (from_ram || gauge->share <= 0)
+        return (double)n_rows;
+    return (1 - pow(1 - gauge->share, (double)n_rows)) / gauge->share;
+}
+
 static double shape_of(const struct draft_gauge *gauge, bool from_ram, size_t n_rows)
 {
-    double load = (double)n_rows;
-    if (!from_ram && gauge->share > 0)
-        load = (1 - pow(1 - gauge->share, load)) / gauge->share;
-    return 1 + slope_of(gauge, from_ram) * (load - 1);
+    return 1 + slope_of(gauge, from_ram) * (load_of(gauge, from_ram, n_rows) - 1);
 }
 
 /* One great loss must not end drafting for long, nor old gains hide new losses. */
@@ -163,17 +167,23 @@ static struct yield choose(const struct draft_gauge *gauge, bool from_ram,
 }
 
 /* Each answer may always risk one row, or nothing more would be learned or saved. */
-static size_t affordable_rows(const struct draft_gauge *gauge, bool from_ram, size_t count)
+static size_t affordable_rows(const struct draft_gauge *gauge, bool from_ram, size_t count,
+                              size_t most_rows)
 {
     double slope = gauge->costs[from_ram].n_timed > 1 ? slope_of(gauge, from_ram) : 1;
-    return (size_t)((double)count * fmax((STAKE + gauge->saved) / slope, 1));
+    double load = load_of(gauge, from_ram, count);
+    double most_load = load + (STAKE + gauge->saved) * (1 / slope + load - 1);
+    size_t n_rows = min_size(count, most_rows);
+    while (n_rows < most_rows && load_of(gauge, from_ram, count + n_rows + 1) <= most_load)
+        n_rows++;
+    return n_rows;
 }
 
 void draft_gauge_choose(const struct draft_gauge *gauge, bool from_ram,
                         const struct draft *const *drafts, size_t count, size_t most_rows,
                         size_t *lengths)
 {
-    most_rows = min_size(most_rows, affordable_rows(gauge, from_ram, count));
+    most_rows = affordable_rows(gauge, from_ram, count, most_rows);
     choose(gauge, from_ram, drafts, count,
            needs_plain_step(&gauge->costs[from_ram]) ? 0 : most_rows, lengths);
 }

@@ -5,6 +5,7 @@
 /* Times are in plain tokens'. */
 struct machine {
     bool from_drives;
+    double share;         /* of the experts, that a token uses; 0 if rows share none */
     double slope;         /* what a further row costs */
     size_t block;         /* of the head; 0 for a lookup that always has a long match */
     double pass_s;        /* of the head */
@@ -27,7 +28,7 @@ static struct draft make_draft(const struct machine *machine, size_t count, doub
 /* Tokens a second against drafting nothing, for a new gauge and one answer. */
 static double speed(struct machine machine, size_t length)
 {
-    struct draft_gauge gauge = {.share = 0.002};
+    struct draft_gauge gauge = {.share = fmax(machine.share, 0.002)};
     const struct head_offer offer = {machine.block, machine.block ? 5 / machine.block : 0, {true}};
     bool from_ram = !machine.from_drives;
     size_t n_tokens = 0;
@@ -49,7 +50,9 @@ static double speed(struct machine machine, size_t length)
             draft_gauge_judge(&gauge, &draft, i, right);
             step.n_accepted += right && i < step.n_drafted;
         }
-        double step_s = 1 + machine.slope * (double)step.n_drafted;
+        double step_s = 1;
+        for (size_t row = 1; row <= step.n_drafted; row++)
+            step_s += machine.slope * pow(1 - machine.share, (double)row);
         step.seconds = step_s * (1 + 0.1 * random_float());
         draft_gauge_time(&gauge, from_ram, step);
         seconds += head_s + step_s;
@@ -64,6 +67,9 @@ static void test_it_gains_where_it_can(void **state)
     assert_true(speed((struct machine){.slope = 0.2, .chance = 0.95}, 3000) > 2.4);
     assert_true(speed((struct machine){.from_drives = true, .slope = 0.5, .chance = 0.95}, 3000) >
                 1.3);
+    /* Even a short answer gains, where its rows share their reads. */
+    assert_true(speed((struct machine){.from_drives = true, .share = 0.25, .slope = 1, .chance = 1},
+                      40) > 2.6);
     for (size_t block = 1; block <= 5; block += 4) {
         struct machine machine = {.slope = 0.2, block, 0.06 * (double)block, .chance = 0.9};
         assert_true(speed(machine, 5000) > 1.7);
@@ -89,6 +95,7 @@ static void test_it_loses_little_where_it_cannot_gain(void **state)
         {.slope = 0.6},
         {.from_drives = true, .slope = 1},
         {.from_drives = true, .slope = 0.6},
+        {.from_drives = true, .share = 0.25, .slope = 1},
         {.slope = 1, .block = 1, .pass_s = 0.06},
         {.slope = 0.6, .block = 1, .pass_s = 0.06},
         {.slope = 1, .block = 5, .pass_s = 0.3},
