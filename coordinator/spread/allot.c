@@ -31,6 +31,13 @@ static const struct drive_share *former_share(const struct spread *spread, size_
     return spread->request->repair && is_gone ? &shares[target] : NULL;
 }
 
+static void take_share(struct target *target, const struct drive_share *share)
+{
+    target->share = share->share;
+    target->group = share->group;
+    target->copy_share = share->copy_share;
+}
+
 /* With the same drives as before, and room for it, the placement stands: so a resumed run goes on
  * with the same slices, and a repeated one moves none. */
 static bool recall_placement(struct spread *spread)
@@ -45,9 +52,7 @@ static bool recall_placement(struct spread *spread)
         if (!share || !(share->share >= 0) || share->group >= placement->n_targets ||
             share->share * bytes > (double)placement->targets[i].room_bytes)
             return false;
-        placement->targets[i].share = share->share;
-        placement->targets[i].group = share->group;
-        placement->targets[i].copy_share = share->copy_share;
+        take_share(&placement->targets[i], share);
         total += share->share;
     }
     return fabs(total - 1) < 1e-9;
@@ -135,9 +140,7 @@ bool allot_check_head(struct spread *spread, struct error *err)
         return false;
     for (size_t i = 0; i < manifest->n_shares; i++) {
         struct target *target = &spread->placement.targets[i];
-        target->share = manifest->shares[i].share;
-        target->group = manifest->shares[i].group;
-        target->copy_share = manifest->shares[i].copy_share;
+        take_share(target, &manifest->shares[i]);
         double excess = (target->share + target->copy_share) * bytes - (double)target->room_bytes;
         if (excess > 0)
             return error_set(err, ERROR_NO_SPACE,

@@ -7,7 +7,7 @@ import pytest
 
 from support.checkpoints import DEEPSEEK, PROMPT, changed, editing_tensors, name_of, reference
 from support.completions import NO_CACHE, all_at_once, complete, some_ids
-from support.heads import WITH_HEADS, draft, foreseeing, without
+from support.heads import EXTRAS, WITH_HEADS, draft, foreseeing, without
 from support.limits import launcher_claiming
 from support.programs import FIXTURES, shimmer
 from support.runs import TOLERANCE, assert_same_bits, ids, refusal, run
@@ -18,7 +18,6 @@ from support.workers import using, worker
 HY3 = FIXTURES / "hy_v3"
 SCRIPT = list(range(100, 130))
 ON = "--draft", "on"
-EXTRAS = "mtp.", "vision.", "aligner.", "image_"
 
 
 @pytest.mark.parametrize("chunk", [128, 5])

@@ -11,7 +11,7 @@ import pytest
 
 from support.checkpoints import DEEPSEEK, PROMPT, editing_json, shards, split_shard
 from support.completions import NO_CACHE, complete
-from support.heads import draft, without
+from support.heads import EXTRAS, draft, without
 from support.hub import Hub
 from support.programs import FIXTURES, SHIMMER, shimmer
 from support.relay import Relay
@@ -23,7 +23,6 @@ from support.workers import PATIENCE_S, background, storing, using, worker
 HY3 = FIXTURES / "hy_v3"
 HEAD = "model.layers.3."
 HEAD_SHARE = pytest.approx(1 / 3, abs=0.01)  # One of three banks.
-EXTRAS = "mtp.", "vision.", "aligner.", "image_"
 ON = "--draft", "on"
 PICTURE = "-p", "What is this?", "--image", DEEPSEEK / "image-small.png"
 
@@ -139,13 +138,8 @@ class EarlierRelease(Relay):
 
     id = None
 
-    def forward(self, end, other):
-        with contextlib.suppress(ConnectionError):
-            data = end.recv(1 << 16)
-            asked, unasked = (self.id + b"\x10\1", self.id + b"\x10\0") if self.id else (b"", b"")
-            other.sendall(data.replace(asked, unasked))
-            return bool(data)
-        return False
+    def alter(self, data):
+        return data.replace(self.id + b"\x10\1", self.id + b"\x10\0") if self.id else data
 
 
 def test_a_worker_that_cannot_list_the_head_is_named_before_a_move(folder, tmp_path):

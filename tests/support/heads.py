@@ -10,6 +10,7 @@ from support.checkpoints import copy, editing_tensors, join_shard, shards, split
 from support.programs import BUILD, FIXTURES, WORKER
 from support.runs import ids
 
+EXTRAS = "mtp.", "vision.", "aligner.", "image_"  # How V4.1's head and tower are named.
 WITH_HEADS = [FIXTURES / name for name in ("hy_v3", "glm_moe_dsa", "qwen3_5_moe", "deepseek_v41")]
 
 

@@ -64,6 +64,9 @@ class Relay(contextlib.AbstractContextManager):
     def forward(self, end, other):
         with contextlib.suppress(ConnectionError):
             data = end.recv(1 << 16)
-            other.sendall(data)
+            other.sendall(self.alter(data))
             return bool(data)
         return False
+
+    def alter(self, data):
+        return data
